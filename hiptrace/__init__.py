@@ -1,0 +1,1 @@
+"""A live tracer for HIP GPU programs."""

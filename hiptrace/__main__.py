@@ -1,0 +1,3 @@
+from hiptrace.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The trace model and its file. Imports nothing else of hiptrace."""

@@ -1,0 +1,199 @@
+"""The small tables of a trace: who ran what, and where. Rows refer to each other by list index."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+NONE = -1
+"""In any column that holds an index: there is no such thing, or it is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    name: str
+    host: str = ""
+    rank: int = NONE
+    runtime: str = ""
+    """Such as "HIP 6.3.42134" or "CUDA 13.0"."""
+    attached_late: bool = False
+    """It may have used the GPU before recording began."""
+    adjusted_times: int = 0
+    """GPU intervals that were moved or clamped to follow their launch and their stream's order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    process: int
+    tid: int
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A GPU as one process sees it. Figures that are unknown are 0."""
+
+    process: int
+    ordinal: int
+    name: str = ""
+    arch: str = ""
+    """Such as "gfx90a" or "sm_90"."""
+    compute_units: int = 0
+    wave_size: int = 0
+
+    @property
+    def modelled(self) -> bool:
+        """Its times come from the virtual GPU's model, which every view must say."""
+        return "modelled" in self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    device: int
+    number: int
+    """Unique in its process, and at least 1."""
+    name: str = ""
+    is_null: bool = False
+    """The null stream, which waits for every blocking stream and is waited for by them."""
+    blocking: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A kernel's name; or the text of a call, range or error, which is the same in all three fields."""
+
+    mangled: str
+    full: str
+    short: str
+
+    @classmethod
+    def plain(cls, text: str) -> Name:
+        return cls(text, text, text)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """The code that made a call. Only the base name of the binary is kept."""
+
+    binary: str
+    offset: int
+    function: str = ""
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file else f"{self.binary}+{self.offset:#x}"
+        return f"{self.function} ({place})" if self.function else place
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What one kernel needs on one architecture. Figures that are unknown are NONE."""
+
+    name: int
+    arch: str
+    vgprs: int = NONE
+    """Registers of a thread. On gfx90a and later this includes the AGPRs."""
+    agprs: int = NONE
+    sgprs: int = NONE
+    lds_bytes: int = NONE
+    """Static only: a launch's shared_bytes come on top."""
+    scratch_bytes: int = NONE
+    vgpr_spills: int = NONE
+    sgpr_spills: int = NONE
+    wave_size: int = NONE
+
+
+@dataclass(frozen=True, slots=True)
+class Hole:
+    """A time in which a process was not recorded: it was paused, or the ring was full."""
+
+    process: int
+    start_ns: int
+    end_ns: int
+    paused: bool = False
+    dropped_launches: int = 0
+    dropped_others: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A sentence that every summary of the trace shows, such as why it is empty."""
+
+    text: str
+
+
+Row = TypeVar("Row", Process, Thread, Device, Stream, Name, Site, Resources, Hole, Note)
+
+
+class Rows(list[Row], Generic[Row]):
+    """A table that can find an equal row, and remembers what a writer has yet to store."""
+
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
+        super().__init__(rows)
+        self._indexes: dict[Row, int] = {}
+        self.amended: set[int] = set()
+
+    def add(self, row: Row) -> int:
+        self.append(row)
+        return len(self) - 1
+
+    def intern(self, row: Row) -> int:
+        """Returns the index that an equal row was interned at, adding the row if there is none."""
+        index = self._indexes.get(row)
+        if index is None:
+            index = self._indexes[row] = self.add(row)
+        return index
+
+    def amend(self, index: int, **fields: Any) -> None:
+        row = dataclasses.replace(self[index], **fields)
+        if row != self[index]:
+            self[index] = row
+            self.amended.add(index)
+
+
+@dataclass
+class Catalog:
+    processes: Rows[Process] = field(default_factory=Rows)
+    threads: Rows[Thread] = field(default_factory=Rows)
+    devices: Rows[Device] = field(default_factory=Rows)
+    streams: Rows[Stream] = field(default_factory=Rows)
+    names: Rows[Name] = field(default_factory=Rows)
+    """No two are equal, so grouping by index is grouping by name."""
+    sites: Rows[Site] = field(default_factory=Rows)
+    resources: Rows[Resources] = field(default_factory=Rows)
+    holes: Rows[Hole] = field(default_factory=Rows)
+    notes: Rows[Note] = field(default_factory=Rows)
+
+
+ROW_TYPES: dict[str, Any] = {
+    "processes": Process,
+    "threads": Thread,
+    "devices": Device,
+    "streams": Stream,
+    "names": Name,
+    "sites": Site,
+    "resources": Resources,
+    "holes": Hole,
+    "notes": Note,
+}
+
+REFERENCES = {
+    "process": "processes",
+    "thread": "threads",
+    "device": "devices",
+    "stream": "streams",
+    "site": "sites",
+    "name": "names",
+    "api": "names",
+    "error": "names",
+}
+"""For each integer field that holds an index, here or in an op, the table that it points into."""
+
+
+def reference_fields(table: str) -> list[str]:
+    fields = dataclasses.fields(ROW_TYPES[table])
+    return [each.name for each in fields if each.name in REFERENCES and each.type == "int"]

@@ -1,0 +1,93 @@
+"""The bytes of a trace file: a header, then frames that each hold one compressed Arrow batch."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+import pyarrow as pa
+
+MAGIC = b"HIPTRACE"
+VERSION = 1
+HEADER = struct.Struct("<8sIq")  # magic, version, origin_unix_ns
+FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, CRC-32 of the packed bytes
+MAX_ROWS = 1 << 17
+MAX_UNPACKED_BYTES = 1 << 30
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class DamagedFrameError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    table: str
+    rows: int
+    packed_bytes: int
+    unpacked_bytes: int
+    checksum: int
+    offset: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.packed_bytes
+
+    def read(self, fd: int) -> pa.RecordBatch:
+        packed = os.pread(fd, self.packed_bytes, self.offset)
+        if zlib.crc32(packed) != self.checksum:
+            raise DamagedFrameError
+        try:
+            batch = pa.ipc.open_stream(pa.decompress(packed, self.unpacked_bytes, "zstd")).read_next_batch()
+        except (pa.ArrowException, OSError, StopIteration) as error:
+            raise DamagedFrameError from error
+        if batch.num_rows != self.rows:
+            raise DamagedFrameError
+        return batch
+
+
+def pack(table: str, batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    unpacked = sink.getvalue()
+    packed: bytes = pa.compress(unpacked, "zstd", asbytes=True)
+    return FRAME.pack(table.encode(), batch.num_rows, len(packed), len(unpacked), zlib.crc32(packed)) + packed
+
+
+def scan(fd: int, offset: int) -> Iterator[Frame]:
+    """The whole frames from offset on. A frame that is cut short or senseless ends the scan."""
+    size = os.fstat(fd).st_size
+    while offset + FRAME.size <= size:
+        table, *sizes = FRAME.unpack(os.pread(fd, FRAME.size, offset))
+        rows, packed_bytes, unpacked_bytes, checksum = sizes
+        name = table.rstrip(b"\0").decode(errors="replace")
+        frame = Frame(name, rows, packed_bytes, unpacked_bytes, checksum, offset + FRAME.size)
+        if frame.end > size or not packed_bytes or rows > MAX_ROWS or unpacked_bytes > MAX_UNPACKED_BYTES:
+            return
+        yield frame
+        offset = frame.end
+
+
+class Role(IntEnum):
+    """Writers and followers see each other through a lock on one byte each, which ends with its holder."""
+
+    WRITER = 0
+    FOLLOWER = 1
+
+    def announce(self, fd: int) -> None:
+        self._lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
+
+    def is_present(self, fd: int) -> bool:
+        return self._lock(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
+
+    def _lock(self, fd: int, command: int, mode: int) -> int:
+        try:
+            return int(_FLOCK.unpack(fcntl.fcntl(fd, command, _FLOCK.pack(mode, os.SEEK_SET, self, 1, 0)))[0])
+        except OSError:  # Cluster file systems are often mounted without locks.
+            return fcntl.F_UNLCK

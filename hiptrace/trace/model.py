@@ -1,0 +1,187 @@
+"""A trace in memory.
+
+An *event* is one call, one piece of GPU work, or both. All that repeats from event to event (name, thread,
+stream, launch shape) is kept once, as an *op*. So a question about ten million events is mostly a question
+about a few hundred ops and one gather: `(trace.ops["kind"] == Kind.KERNEL)[trace.events.op]`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.trace.catalog import NONE, REFERENCES, Catalog, Resources
+
+Progress = Callable[[float], None]
+"""Told the share of some long work that is done. It cancels the work by raising."""
+
+
+def no_progress(share: float) -> None:
+    """The Progress of a caller that shows none."""
+
+
+class Kind(IntEnum):
+    KERNEL = 0
+    COPY = 1
+    FILL = 2
+    REPLAY = 3
+    """A graph launch. Its GPU interval spans the events whose parent it is, where those could be seen."""
+    WAIT = 4
+    """The host waits for a stream; or, with no stream, for the device or an event."""
+    STREAM_WAIT = 5
+    """A stream is told to wait for an event. The host goes on."""
+    ALLOC = 6
+    """With no device, pinned host memory."""
+    FREE = 7
+    """Its parent is the allocation, where that was recorded."""
+    LOAD = 8
+    RANGE = 9
+    MARK = 10
+    CALL = 11
+    """Any other runtime call."""
+
+
+class Status(IntEnum):
+    TIMED = 0
+    """The only status whose GPU interval is valid."""
+    FAILED = 1
+    UNTIMED = 2
+    UNFINISHED = 3
+    """GPU work with no result yet; or a wait or range that is still open, whose call_end_ns is its start."""
+    SAMPLED_OUT = 4
+    """Untimed to keep an overhead budget. Timed events of the same op are a fair sample of these."""
+    DONE = 5
+    """A call with no GPU work, which returned."""
+
+
+class Method(IntEnum):
+    """How the GPU interval was found."""
+
+    NONE = 0
+    BOUND = 1
+    MARKERS = 2
+    CHAINED = 3
+    """Markers, with no start marker of its own."""
+    ACTIVITY = 4
+    IMPORTED = 5
+
+
+class Direction(IntEnum):
+    UNKNOWN = 0
+    HOST_TO_DEVICE = 1
+    DEVICE_TO_HOST = 2
+    DEVICE_TO_DEVICE = 3
+    HOST_TO_HOST = 4
+
+
+class HostMemory(IntEnum):
+    UNKNOWN = 0
+    PINNED = 1
+    PAGEABLE = 2
+
+
+COPY_NAMES = {
+    Direction.UNKNOWN: "Memcpy",
+    Direction.HOST_TO_DEVICE: "Memcpy HtoD",
+    Direction.DEVICE_TO_HOST: "Memcpy DtoH",
+    Direction.DEVICE_TO_DEVICE: "Memcpy DtoD",
+    Direction.HOST_TO_HOST: "Memcpy HtoH",
+}
+FILL_NAME = "Memset"
+
+OP = np.dtype(
+    [
+        ("kind", "u1"),
+        ("direction", "u1"),
+        ("host_memory", "u1"),
+        ("blocking", "?"),  # a copy or fill whose call waits for it
+        ("name", "i4"),  # kernel, COPY_NAMES, FILL_NAME or range text; otherwise the same as api
+        ("api", "i4"),  # the function called; NONE for ranges, marks and GPU work with no call
+        ("error", "i4"),
+        ("process", "i4"),
+        ("thread", "i4"),  # NONE for GPU work with no call of its own: its call interval is not valid
+        ("device", "i4"),
+        ("stream", "i4"),
+        ("site", "i4"),
+        ("grid_x", "u4"),  # blocks, never work-items; 0 where unknown
+        ("grid_y", "u4"),
+        ("grid_z", "u4"),
+        ("block_x", "u4"),
+        ("block_y", "u4"),
+        ("block_z", "u4"),
+        ("shared_bytes", "u4"),
+        ("bytes", "i8"),  # copied, filled, allocated or freed; 0 where unknown
+    ]
+)
+OP_COLUMNS: tuple[str, ...] = OP.names or ()
+OP_REFERENCES = [column for column in OP_COLUMNS if column in REFERENCES]
+
+
+def blank_ops(count: int) -> NDArray[np.void]:
+    ops = np.zeros(count, OP)
+    for column in OP_REFERENCES:
+        ops[column] = NONE
+    return ops
+
+
+@dataclass
+class Events:
+    """One array a column. Rows are in no promised order, and intervals on one stream may overlap."""
+
+    op: NDArray[np.int32]
+    status: NDArray[np.uint8]
+    method: NDArray[np.uint8]
+    parent: NDArray[np.int32]
+    call_start_ns: NDArray[np.int64]
+    call_end_ns: NDArray[np.int64]
+    gpu_start_ns: NDArray[np.int64]
+    gpu_end_ns: NDArray[np.int64]
+
+    @classmethod
+    def zeros(cls, count: int) -> Events:
+        """Untouched zeros take no memory, so spare room is free."""
+        small = (np.zeros(count, dtype) for dtype in (np.int32, np.uint8, np.uint8, np.int32))
+        return cls(*small, *(np.zeros(count, np.int64) for _ in range(4)))
+
+    @classmethod
+    def blank(cls, count: int) -> Events:
+        events = cls.zeros(count)
+        events.parent[:] = NONE
+        return events
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    def __len__(self) -> int:
+        return len(self.op)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Events:
+        """The chosen rows. Their parents still count rows of the whole."""
+        return Events(**{name: column[rows] for name, column in self.columns().items()})
+
+
+@dataclass
+class Trace(Catalog):
+    ops: NDArray[np.void] = field(default_factory=lambda: blank_ops(0))
+    """May hold equal rows, and rows that no event uses."""
+    events: Events = field(default_factory=lambda: Events.blank(0))
+    origin_unix_ns: int = 0
+    """The wall-clock time from which all times count; 0 where unknown."""
+
+    def column(self, name: str) -> NDArray[Any]:
+        """A column of the ops, spread over the events."""
+        return np.ascontiguousarray(self.ops[name]).take(self.events.op)
+
+    @property
+    def modelled(self) -> bool:
+        return any(device.modelled for device in self.devices)
+
+    def resources_of(self, name: int, device: int) -> Resources | None:
+        arch = self.devices[device].arch if device != NONE else ""
+        return next((row for row in reversed(self.resources) if (row.name, row.arch) == (name, arch)), None)
