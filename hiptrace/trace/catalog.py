@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 NONE = -1
 """In any column that holds an index: there is no such thing, or it is unknown."""
@@ -126,7 +129,7 @@ class Note:
     text: str
 
 
-Row = TypeVar("Row", Process, Thread, Device, Stream, Name, Site, Resources, Hole, Note)
+Row = TypeVar("Row", bound="DataclassInstance")
 
 
 class Rows(list[Row], Generic[Row]):

@@ -146,8 +146,7 @@ class Events:
     @classmethod
     def zeros(cls, count: int) -> Events:
         """Untouched zeros take no memory, so spare room is free."""
-        small = (np.zeros(count, dtype) for dtype in (np.int32, np.uint8, np.uint8, np.int32))
-        return cls(*small, *(np.zeros(count, np.int64) for _ in range(4)))
+        return cls(*(np.zeros(count, dtype) for dtype in ("i4", "u1", "u1", "i4", "i8", "i8", "i8", "i8")))
 
     @classmethod
     def blank(cls, count: int) -> Events:

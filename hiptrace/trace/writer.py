@@ -16,7 +16,7 @@ from hiptrace.trace.catalog import ROW_TYPES, Catalog, Rows
 from hiptrace.trace.model import OP_COLUMNS, Events, Status, Trace
 
 
-def _steps(values: NDArray[Any]) -> NDArray[np.int64]:
+def _steps(values: NDArray[Any]) -> NDArray[Any]:
     """Differences are small and compress well. Each frame starts from 0, so that it stands alone."""
     return np.diff(values.astype(np.int64, copy=False), prepend=0)
 
