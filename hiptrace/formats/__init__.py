@@ -1,0 +1,1 @@
+"""Reads and writes the trace files of other tools."""
