@@ -1,0 +1,1 @@
+"""The tables, plots and details under the timeline."""

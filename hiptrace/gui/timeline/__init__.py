@@ -1,0 +1,1 @@
+"""The widgets that draw time from left to right."""
