@@ -1,0 +1,78 @@
+# `make setup` prepares a Debian machine; every other target sets up what it needs. See samples/README.md.
+.PHONY: setup test test-gpu lint demo bench samples clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+MAKEFLAGS += --no-builtin-rules
+
+PYTHON ?= python3
+MICROMAMBA ?= micromamba
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+PACKAGES := build-essential python3-dev python3-venv git hipcc libamdhip64-dev libhsa-runtime-dev \
+	rocm-device-libs openmpi-bin default-jdk-headless xvfb xauth fonts-dejavu-core libegl1 libgl1 \
+	libglib2.0-0 libdbus-1-3 libfontconfig1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-image0 \
+	libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0
+
+setup: build/packages.done
+	@$(MAKE) --no-print-directory -j$(shell nproc) build/hooks.done samples
+
+test: setup
+	$(BIN)/pytest
+
+# For an owner of an AMD or NVIDIA GPU. It uses the compiler and runtime that the machine has.
+test-gpu: build/hooks.done
+	$(BIN)/pytest -m gpu
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	HIPTRACE_CFLAGS=-Werror $(BIN)/python setup.py --quiet build_ext --force --build-lib build/lint --build-temp build/lint
+
+BENCHMARKS = $(filter-out gpu%,$(basename $(notdir $(shell grep -l '^if __name__ ==' benchmarks/*.py))))
+
+bench: setup
+	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+ifneq ($(wildcard /dev/kfd),)
+DEMO := build/native/demo
+demo: $(if $(shell command -v hipcc),,build/packages.done) build/hooks.done $(DEMO)
+else
+DEMO := build/hip-6.3.3/bin/demo
+DEMO_ENVIRONMENT := LD_LIBRARY_PATH=$(CURDIR)/build/hip-6.3.3/lib
+demo: setup
+endif
+demo:
+	$(DEMO_ENVIRONMENT) $(BIN)/hiptrace run --force -o build/demo.hiptrace $(DEMO)
+	$(if $(DISPLAY)$(WAYLAND_DISPLAY),$(BIN)/hiptrace view build/demo.hiptrace)
+
+clean:
+	rm -rf build
+
+build/packages.done: Makefile
+	@if [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(PACKAGES) 2>&1 | sort -u)" != installed ]; then \
+		set -x; $(SUDO) apt-get update && \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $(PACKAGES); \
+	fi
+	@mkdir -p $(@D) && touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+build/venv.done: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet setuptools --editable '.[dev]'
+	@mkdir -p $(@D) && touch $@
+
+build/hooks.done: build/venv.done $(wildcard setup.py hooks/*)
+	$(if $(wildcard setup.py),$(BIN)/python setup.py --quiet build_ext --inplace --force)
+	@touch $@
+
+build/conda.done:
+	@command -v $(MICROMAMBA) >/dev/null || { echo >&2 "HIP 6.3.3 comes from conda-forge, and $(MICROMAMBA) is not \
+	on the PATH. Install micromamba, or name a mamba or conda that you have: make MICROMAMBA=conda"; exit 1; }
+	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge \
+		hip-runtime-amd=6.3.3
+	@touch $@
+
+include samples/samples.mk

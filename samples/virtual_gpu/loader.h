@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace vgpu {
+
+// The mangled name of the kernel that a dispatch packet points to.
+std::string kernel_name(uint64_t kernel_object);
+
+}  // namespace vgpu

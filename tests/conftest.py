@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+from tests import rig
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+
+
+@pytest.fixture(params=rig.RUNTIMES, ids=str)
+def runtime(request):
+    """Each of AMD's two real runtimes in turn."""
+    return request.param
