@@ -1,0 +1,134 @@
+"""Picking, counting and ordering events through their ops, with as few passes over the events as can be."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Kind, Status, Trace
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+GPU_KINDS = (Kind.KERNEL, Kind.COPY, Kind.FILL, Kind.REPLAY)
+SHAPE_COLUMNS = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_bytes")
+_CACHED_ROWS = 1 << 16
+
+
+def chunks(count: int, at_least: int = 0) -> Iterator[slice]:
+    """Slices whose temporaries stay in the cache, which is several times faster than fresh memory."""
+    step = max(_CACHED_ROWS, at_least)
+    return (slice(first, first + step) for first in range(0, count, step))
+
+
+def gather(table: NDArray[Any], indexes: NDArray[Any]) -> NDArray[Any]:
+    """The same as table[indexes], where an index is valid or NONE."""
+    table = np.ascontiguousarray(table)
+    values = np.empty(len(indexes), table.dtype)
+    for part in chunks(len(indexes)):
+        table.take(indexes[part], out=values[part], mode="wrap")
+    return values
+
+
+def ops_of(trace: Trace, *kinds: Kind) -> Mask:
+    """Which ops are of one of these kinds."""
+    return np.isin(trace.ops["kind"], kinds)
+
+
+def host_call_ops(trace: Trace) -> Mask:
+    return ~ops_of(trace, Kind.RANGE, Kind.MARK) & (trace.ops["thread"] != NONE)
+
+
+def events_of(trace: Trace, ops: Mask, *statuses: Status) -> Mask:
+    """Which events have one of the chosen ops and, if any are given, one of these statuses."""
+    events = trace.events
+    if not ops.any():
+        return np.zeros(len(events), bool)
+    mask = np.ones(len(events), bool) if ops.all() else gather(ops, events.op)
+    if statuses:
+        mask &= np.logical_or.reduce([events.status == status.value for status in statuses])
+    return mask
+
+
+def rows_of(trace: Trace, ops: Mask, *statuses: Status) -> Ints:
+    return np.flatnonzero(events_of(trace, ops, *statuses))
+
+
+def pick(column: NDArray[Any], mask: Mask) -> NDArray[Any]:
+    """The same as column[mask], but it may be the column itself."""
+    return column if mask.all() else column[mask]
+
+
+def tally(label: NDArray[Any], status: NDArray[Any], label_count: int) -> Ints:
+    """How many events have each label and status, as counts[label, status]."""
+    counts = np.zeros(label_count * len(Status), np.int64)
+    for part in chunks(len(label), len(counts)):
+        known = np.minimum(status[part], max(Status).value)
+        counts += np.bincount(label[part].astype(np.intp) * len(Status) + known, minlength=len(counts))
+    return counts.reshape(-1, len(Status))
+
+
+def sum_by(label: NDArray[Any], values: NDArray[Any], label_count: int) -> NDArray[Any]:
+    """Sums that are exact for integers, unlike bincount's."""
+    sums = np.zeros((label_count, *values.shape[1:]), np.result_type(values, np.int64))
+    np.add.at(sums, label, values.astype(sums.dtype, copy=False))
+    return sums
+
+
+def order_by(label: NDArray[Any]) -> Ints:
+    """A stable order. Labels are indexes or NONE; narrow ones get numpy's radix sort."""
+    narrow = label.astype(np.int16, copy=False) if label.max(initial=0) < 2**15 else label
+    return np.argsort(narrow, kind="stable")
+
+
+def run_bounds(label: NDArray[Any]) -> Ints:
+    """Where each run of equal labels starts, and where the last ends."""
+    changes = np.flatnonzero(label[1:] != label[:-1]) + 1
+    return np.concatenate([[0], changes, [len(label)]]) if len(label) else np.zeros(1, np.int64)
+
+
+def split(label: NDArray[Any]) -> dict[int, Ints | slice]:
+    """The positions of each label that occurs, in order."""
+    if (label[1:] >= label[:-1]).all():
+        bounds = run_bounds(label).tolist()
+        return {int(label[first]): slice(first, end) for first, end in itertools.pairwise(bounds)}
+    order = order_by(label)
+    return {value: order[part] for value, part in split(label[order]).items()}
+
+
+def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """The first position of each distinct combination, and the number of every position's combination."""
+    order = np.lexsort(columns[::-1])
+    is_new = np.arange(len(order)) == 0
+    for column in columns:
+        values = column[order]
+        is_new[1:] |= values[1:] != values[:-1]
+    number = np.empty(len(order), np.int64)
+    number[order] = np.cumsum(is_new) - 1
+    return order[is_new], number
+
+
+def launcher_of(trace: Trace, rows: Ints) -> Ints:
+    """The row whose call started each row's work: the replay for work in a graph, or else itself."""
+    parent = trace.events.parent[rows]
+    inside = np.flatnonzero(parent != NONE)
+    inside = inside[gather(ops_of(trace, Kind.REPLAY), trace.events.op[parent[inside]])]
+    if len(inside):
+        rows = rows.copy()
+        rows[inside] = parent[inside]
+    return rows
+
+
+def gpu_work(trace: Trace) -> Mask:
+    """Which events occupy a GPU, timed or not. A replay whose inside was seen is counted by that alone."""
+    events = trace.events
+    mask = events_of(trace, ops_of(trace, *GPU_KINDS))
+    if ops_of(trace, Kind.REPLAY).any():
+        mask[events.parent[mask & (events.parent != NONE)]] = False
+    return mask

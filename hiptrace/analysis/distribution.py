@@ -1,0 +1,73 @@
+"""Sums and percentiles of many groups of durations, from one sort."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.analysis.columns import Ints, chunks
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Group g holds values_ns[bounds[g] : bounds[g + 1]], rising. An empty group's figures are 0."""
+
+    values_ns: NDArray[Any]
+    bounds: Ints
+
+    @cached_property
+    def count(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def total_ns(self) -> Ints:
+        filled = np.flatnonzero(self.count)
+        total_ns = np.zeros(len(self.count), np.int64)
+        total_ns[filled] = np.add.reduceat(self.values_ns, self.bounds[filled], dtype=np.int64)
+        return total_ns
+
+    def percentile(self, percent: float) -> Ints:
+        """Interpolated between neighbours, and rounded to a nanosecond."""
+        filled = np.flatnonzero(self.count)
+        place = (self.count[filled] - 1) * (percent / 100)
+        low, high = (
+            self.values_ns[self.bounds[filled] + rounded(place).astype(np.int64)].astype(np.int64)
+            for rounded in (np.floor, np.ceil)
+        )
+        result_ns = np.zeros(len(self.count), np.int64)
+        result_ns[filled] = low + np.rint((high - low) * (place % 1)).astype(np.int64)
+        return result_ns
+
+
+def sort_keys(group: NDArray[Any], values_ns: Ints, group_count: int) -> tuple[NDArray[Any], int] | None:
+    """One integer an event that orders by group and then value, and the bits of the value, if they fit."""
+    shift = int(values_ns.max(initial=0)).bit_length()
+    bits = shift + group_count.bit_length()
+    if bits > 63:
+        return None
+    keys = np.empty(len(group), np.uint32 if bits <= 32 else np.int64)
+    for part in chunks(len(keys)):
+        keys[part] = group[part].astype(np.int64) << shift | values_ns[part]
+    return keys, shift
+
+
+def distributions(group: NDArray[Any], values_ns: Ints, group_count: int) -> Distributions:
+    """No value may be negative."""
+    packed = sort_keys(group, values_ns, group_count)
+    if packed is None:
+        order = np.lexsort((values_ns, group))
+        return Distributions(values_ns[order], np.searchsorted(group[order], np.arange(group_count + 1)))
+    keys, shift = packed
+    keys.sort()
+    bounds = np.searchsorted(keys, (np.arange(group_count + 1) << shift).astype(keys.dtype))
+    keys &= (1 << shift) - 1
+    return Distributions(keys, bounds)
+
+
+def lengths(start_ns: Ints, end_ns: Ints) -> Ints:
+    length_ns = end_ns - start_ns
+    return np.maximum(length_ns, 0, out=length_ns)

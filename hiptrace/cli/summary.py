@@ -1,0 +1,193 @@
+"""The summary as text, for run, attach and stats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from hiptrace.analysis.groups import CopyStats
+from hiptrace.analysis.stats import KernelStats, Stats, labels
+from hiptrace.analysis.summary import Accounts, Summary, Unfinished, summarise
+from hiptrace.analysis.units import bandwidth, count, duration, percent, size
+from hiptrace.analysis.usage import DeviceTime
+from hiptrace.cli.tables import line, show, table, width_of
+from hiptrace.trace.model import Trace
+
+TOP_ROWS = 20
+MODELLED = "Times are modelled by a virtual GPU, not measured on hardware."
+_LISTED = 8
+
+Columns = dict[str, Callable[[Any], str]]
+SPREAD: Columns = {
+    "Mean": lambda row: duration(row.mean_ns),
+    "Median": lambda row: duration(row.median_ns),
+    "Min": lambda row: duration(row.min_ns),
+    "Max": lambda row: duration(row.max_ns),
+}
+COPY_COLUMNS: Columns = {
+    "Bytes": lambda row: size(row.bytes),
+    "Bandwidth": lambda row: bandwidth(row.bytes_per_s),
+    "Pageable": lambda row: percent(row.pageable_share),
+}
+
+
+def print_summary(trace: Trace, console: Console) -> None:
+    show(console, summary_lines(summarise(trace), width_of(console)))
+
+
+def kernel_table(rows: Sequence[KernelStats], width: int | None, top: int | None = TOP_ROWS) -> Text:
+    """The first rows, as given. A width of None is for a pipe, and cuts no name."""
+    return Text("\n").join(stats_table("Kernel", labels(rows), rows, SPREAD, width, top))
+
+
+def accounts_line(accounts: Accounts) -> str:
+    parts = ("timed", "failed", "untimed", "unfinished", "dropped")
+    return f"launched {accounts.launched} = " + " + ".join(
+        f"{part} {getattr(accounts, part)}" for part in parts
+    )
+
+
+def stats_table(
+    title: str, names: Sequence[str], rows: Sequence[Stats], more: Columns, width: int | None, top: int | None
+) -> list[Text]:
+    shown, rest = rows[:top], rows[top:] if top else []
+    columns: Columns = {
+        "Share": lambda row: percent(row.share if row.mean_ns is not None else None),
+        "Total": _total,
+    }
+    is_estimated = any(row.error_ns is not None for row in shown)
+    if is_estimated:
+        columns["Error"] = lambda row: (
+            "" if row.error_ns is None else percent(row.error_ns / max(row.total_ns, 1))
+        )
+    columns["Calls"] = lambda row: count(row.calls)
+    if any(row.timed != row.calls for row in shown):
+        columns["Timed"] = lambda row: count(row.timed)
+    columns |= more
+    cells = [
+        [name, *(cell(row) for cell in columns.values())] for name, row in zip(names, shown, strict=False)
+    ]
+    lines = table([title, *columns], cells, width)
+    if rest:
+        share, calls = percent(sum(row.share for row in rest)), count(sum(row.calls for row in rest), "call")
+        lines.append(line(f"and {len(rest):,} more, with {share} of the time in {calls}", "dim"))
+    if is_estimated:
+        lines.append(line("~ is an estimate from the timed sample. Error is its 95% bound.", "dim"))
+    return lines
+
+
+def _total(row: Stats) -> str:
+    return ("" if row.error_ns is None else "~") + duration(None if row.mean_ns is None else row.total_ns)
+
+
+def summary_lines(
+    summary: Summary, width: int | None, top: int | None = TOP_ROWS, spread: Columns = SPREAD
+) -> list[Text]:
+    sections = [
+        stats_table("Kernel", labels(summary.kernels), summary.kernels, spread, width, top)
+        * bool(summary.kernels),
+        copy_table(summary.copies, width),
+        [*_device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
+        [line(text) for text in _activity(summary)],
+        [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary)],
+        [line(text, "yellow") for text in _caveats(summary)],
+    ]
+    return [each for section in sections if section for each in (line(), *section)][1:]
+
+
+def copy_table(rows: Sequence[CopyStats], width: int | None) -> list[Text]:
+    return stats_table("Copy or fill", [row.name for row in rows], rows, COPY_COLUMNS, width, None) * bool(
+        rows
+    )
+
+
+def device_line(device: DeviceTime) -> str:
+    name = f", {device.name}" if device.name else ""
+    busy = f"{duration(device.busy_ns)} of {duration(device.span_ns)} ({percent(device.busy_share)})"
+    return f"{device.label}{name}: busy {'' if device.complete else 'at least '}{busy}"
+
+
+def _device_lines(devices: list[DeviceTime], top: int | None) -> Iterator[Text]:
+    for device in devices[:top]:
+        yield line(device_line(device))
+        if len(devices) <= _LISTED:
+            idle = "idle" if device.complete else "idle or not timed"
+            parts = {"kernels": device.kernel_ns, "copies": device.copy_ns, idle: device.idle_ns}
+            yield line("  " + ", ".join(f"{name} {duration(ns)}" for name, ns in parts.items() if ns))
+    if top and (shares := [device.busy_share for device in devices[top:]]):
+        yield line(
+            f"and {len(shares):,} more, busy from {percent(min(shares))} to {percent(max(shares))}", "dim"
+        )
+
+
+def _some(texts: list[str]) -> list[str]:
+    return texts[:_LISTED] + [f"  and {len(texts) - _LISTED:,} more"] * (len(texts) > _LISTED)
+
+
+def _activity(summary: Summary) -> Iterator[str]:
+    if graphs := summary.graphs:
+        yield (
+            f"Graphs: {count(graphs.replays, 'replay')} took {duration(graphs.total_ns)} "
+            f"({percent(graphs.share)} of GPU work), with {count(graphs.kernels, 'kernel')} seen inside"
+        )
+        if graphs.unseen_replays:
+            yield (
+                f"  {duration(graphs.unseen_ns)} is in {count(graphs.unseen_replays, 'replay')} whose inside "
+                "was not seen, and is not in the kernel table"
+            )
+    for title, rows in (("Waits", summary.waits), ("Module loads", summary.loads)):
+        if rows:
+            yield f"{title}: " + ", ".join(f"{_total(row)} in {count(row.calls)} {row.name}" for row in rows)
+    yield from _some(
+        [
+            f"Memory, {memory.where}: peak {size(memory.peak_bytes)}, "
+            + count(memory.allocations, "allocation")
+            + f", {count(memory.never_freed)} never freed ({size(memory.never_freed_bytes)})"
+            * bool(memory.never_freed)
+            for memory in summary.memory
+        ]
+    )
+
+
+def _unfinished(each: Unfinished) -> str:
+    site = f" from {each.site}" if each.site else ""
+    behind = f", with {count(each.behind)} more behind it" if each.behind else ""
+    return f"  {each.name} on {each.where}, called at {duration(each.start_ns)}{site}{behind}"
+
+
+def _trouble(summary: Summary) -> Iterator[str]:
+    failures = [
+        f"  {each.error}: {count(each.calls)} {each.call}"
+        + (f" of {each.kernel}" if each.kernel else "")
+        + (f" from {each.site}" if each.site else "")
+        for each in summary.failures
+    ]
+    for title, texts in (
+        (
+            "In flight at the end (the oldest on each stream):",
+            [_unfinished(each) for each in summary.in_flight],
+        ),
+        ("Calls that had not returned:", [_unfinished(each) for each in summary.open_calls]),
+        ("Failed calls:", failures),
+    ):
+        if texts:
+            yield from (title, *_some(texts))
+
+
+def _caveats(summary: Summary) -> Iterator[str]:
+    if summary.paused_ns:
+        yield f"Recording was paused for {duration(summary.paused_ns)}."
+    if summary.dropped_others:
+        yield f"Also dropped: {count(summary.dropped_others, 'call')} other than launches."
+    if late := summary.attached_late:
+        names = ", ".join(text.strip() for text in _some(late))
+        yield f"Attached late, so earlier GPU work is not in the trace: {names}."
+    if summary.adjusted_times:
+        adjusted = count(summary.adjusted_times, "GPU time")
+        yield f"Adjusted to follow their launch and their stream's order: {adjusted}."
+    if summary.modelled:
+        yield MODELLED
+    yield from summary.notes

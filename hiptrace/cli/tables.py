@@ -1,0 +1,86 @@
+"""Lays out text for a terminal. Names from a trace are never read as markup or control codes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from os.path import commonpath
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+_GAP = "  "
+_NARROWEST_NAME = 12
+_CONTROLS = dict.fromkeys(
+    [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], "?"
+)
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def width_of(console: Console) -> int | None:
+    """None for a pipe or a file, where nothing is cut."""
+    return console.width if console.is_terminal else None
+
+
+def show(console: Console, lines: Sequence[Text]) -> None:
+    """A terminal wraps prose at words. Elsewhere lines stay whole, for grep."""
+    if console.is_terminal:
+        console.print(Text("\n").join(lines))
+    else:
+        console.file.write("".join(f"{line.plain}\n" for line in lines))
+        console.file.flush()
+
+
+def line(text: str = "", style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def elide(names: Sequence[str], width: int) -> list[str]:
+    """Cuts names to width. Those that would become equal keep the place where they first differ."""
+
+    def cut(text: str, room: int) -> str:
+        return text if len(text) <= room else f"{text[: max(room - 3, 1)]}..."
+
+    shown = [cut(name, width) for name in names]
+    clashes = defaultdict(list)
+    for index, text in enumerate(shown):
+        clashes[text].append(index)
+    for indexes in clashes.values():
+        rivals = sorted({names[index] for index in indexes})
+        shared = dict.fromkeys(rivals, 0)
+        for pair in itertools.pairwise(rivals):
+            for name in pair:
+                shared[name] = max(shared[name], len(commonpath(pair)))
+        for index in indexes if len(rivals) > 1 else ():
+            head = cut(names[index], width // 2)
+            room = width - len(head)
+            first = min(shared[names[index]] - room // 3, len(names[index]) - room)
+            shown[index] = head + cut(names[index][first:], room)
+    return shown
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int | None) -> list[Text]:
+    """The first column names a row, and the others are figures.
+
+    A name too long for its column gets a line of its own. With no width, names come last and whole.
+    """
+    names = [printable(row[0]) for row in (header, *rows)]
+    widths = [max(len(row[column]) for row in (header, *rows)) for column in range(1, len(header))]
+    figures = [_GAP.join(map(str.rjust, row[1:], widths)) for row in (header, *rows)]
+    if width is None:
+        texts = [[figure + _GAP + name] for name, figure in zip(names, figures, strict=True)]
+    else:
+        names = elide(names, max(width, _NARROWEST_NAME))
+        room = max(min(max(map(cell_len, names)), width - len(figures[0]) - len(_GAP)), 0)
+        texts = [
+            [name + " " * (room - cell_len(name)) + _GAP + figure]
+            if cell_len(name) <= room
+            else [name, " " * room + _GAP + figure]
+            for name, figure in zip(names, figures, strict=True)
+        ]
+    return [Text(text, "" if index else "bold") for index, lines in enumerate(texts) for text in lines]
