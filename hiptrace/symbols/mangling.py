@@ -13,6 +13,7 @@ _MAX_TRIAL_CHARS = 1 << 25
 
 _REFERENCE = re.compile(r"S[0-9A-Z]{1,3}_|T(?<!\dT)\d?_")
 _HARMLESS_REFERENCES = {"S": {3: "S0_", 4: "S10_", 5: "S100_"}, "T": {2: "1x", 3: "2xx"}}
+_SUFFIX = re.compile(r"\.kd$|\.(?:intern|static|anon)\.\w+(?:\.kd)?$| \[clone \..*")
 _NAME_START = re.compile(r"_ZN?[KL]?")
 _LENGTH = re.compile(r"L?([1-9]\d{0,4})")
 
@@ -62,6 +63,16 @@ def leading_identifiers(mangled: str) -> list[tuple[int, str]]:
         if not mangled.startswith("_ZN"):
             break
     return parts
+
+
+def without_suffix(text: str) -> str:
+    """Drops what marks a kernel's descriptor, or one object file's copy of it."""
+    if "." not in text:
+        return text
+    if text.startswith("_Z"):
+        return text.partition(".")[0].removesuffix(" [clone ")
+    # Other dots belong to the name, as in XLA's "fusion.12".
+    return _SUFFIX.sub("", text) or text
 
 
 def without_stub(symbol: str) -> str:

@@ -10,10 +10,11 @@ from __future__ import annotations
 import re
 import zlib
 
-from hiptrace.symbols.mangling import demangle, leading_identifiers, without_stub
+from hiptrace.symbols.mangling import demangle, leading_identifiers, without_stub, without_suffix
 from hiptrace.trace.catalog import Name
 
 MAX_SHORT_CHARS = 80
+_MIN_WORD_CHARS = 12
 _CHECKSUM_CHARS = len("~123abc")
 
 
@@ -29,12 +30,11 @@ _ANGLES = _nested("<", ">", 8)
 _REVERSED_PARAMETERS = re.compile(rf"(?:&* ?tsnoc )?{_nested(')', '(', 12)}(?=[^ ])")
 _REVERSED_NAME = re.compile(rf"(?:[^ <>()]++|{_nested('>', '<', 12)}|{_nested(')', '(', 4)})++(?= )")
 
-_SUFFIX = re.compile(r"\.kd$|\.(?:intern|static|anon)\.\w+(?:\.kd)?$| \[clone \..*")
 _LIBRARY_NAMESPACES = frozenset(
     """
     std __1 __cxx11 __4 detail impl Impl internal cuda hip at native c10 binary_internal memory templates
     rocprim hipcub cub thrust hip_rocprim cuda_cub system Kokkos Experimental RAJA policy Eigen
-    ck ck_tile tensor_operation element_wise cutlass cute
+    ck ck_tile tensor_operation tensor_layout element_wise cutlass cute
     """.split()  # noqa: SIM905
 )
 _VERSIONED_NAMESPACE = re.compile(r"(?:ROCPRIM|HIPCUB|THRUST|CUB)_\w+_NS|_INTERNAL_\w+|_GLOBAL__N_\w+")
@@ -46,16 +46,22 @@ _SPELLINGS = (
     ("(anonymous namespace)::", ""),
     ("<unnamed>::", ""),
     ("[abi:cxx11]", ""),
+    ("ck::tensor_operation::device::", ""),
     (" >", ">"),
+    (",>", ">"),  # An empty pack.
 )
 _LITERAL_CAST = re.compile(r"\([\w: ]++\)(?=-?\d)")
 _LITERAL_SUFFIX = re.compile(r"([< ]-?\d++)(?:ul{0,2}|ll?)\b")
 _LAMBDA = re.compile(rf"\{{lambda({_PARENS})#(\d+)\}}")
 _OUTER_LAMBDA = re.compile(r"\(\)::operator\(\)\(\)(?: const)?::lambda#")
 _CALL_OPERATOR = re.compile(rf"::operator\(\)(?:{_ANGLES})?(?:{_PARENS}(?: const)?(?=::)|$)")
+# The template arguments of an enclosing function already say what its parameters are.
+_IMPLIED_PARAMETERS = re.compile(rf">{_PARENS}(?: const)?(?=::)")
 _INNER_RETURN_TYPE = re.compile(r"(?:void|auto|bool|int|float|double|hipError_t) (?!const|vol|_)(?=\w)")
 _NVCC_LAMBDA = re.compile(rf"__nv_h?dl_wrapper_t{_ANGLES}")
-_NVCC_LAMBDA_TAG = re.compile(r", &\(?(?:\w+ )?([\w:]++(?:<[^<>]*+>)?)(?:\([^()]*+\)(::\w+))?.{0,200}?, (\d+)>")
+_NVCC_LAMBDA_TAG = re.compile(
+    r", &\(?(?:\w+ )?([\w:]++(?:<[^<>]*+>)?)(?:\([^()]*+\)(::\w+))?.{0,200}?, (\d+)>"
+)
 
 # Clang 17 and later may put a value's declared type before a template argument, which the demangler does
 # not know. Read as two more arguments, a marker and that type, the back references stay right.
@@ -63,7 +69,14 @@ _TYPED_ARGUMENT = re.compile(r"Tn(?=[A-Z]|[a-z][LXJ])")
 _MARKER = "1234567891"
 _MARKED_TYPE = re.compile(rf"{_MARKER}, (?:[^,<>()]++|{_PARENS}|{_nested('<', '>', 6, _PARENS)})++, ")
 
-_WORD = re.compile(r"[A-Za-z_$][\w$]*+(?:::lambda#\d++(?!\.))?")
+# Those of an enclosing function, and the indexes that a library's own lambda takes.
+_DULL_PARAMETERS = re.compile(rf"{_PARENS}(?: const)?(?=::)|>::lambda#\d++{_PARENS}")
+_WORD = re.compile(r"signed char|[A-Za-z_$][\w$]*+(?:::lambda#\d++(?!\.))?")
+_ELEMENT_TYPE = re.compile(
+    r"u?(?:char|short|int|long|longlong)|signed char|float|double|complex|OpaqueType"
+    r"|_*(?:hip_|nv_)?(?i:half|b?float\d+\w*|bf16)"
+)
+_DULL_PREFIXES = ("wrapped_",)
 _DULL_WORDS = frozenset(
     """
     lambda const true false void bool char uint operator array Array tuple Tuple sequence Sequence type
@@ -78,7 +91,7 @@ _DULL_WORDS = frozenset(
 
 def kernel_name(text: str) -> Name:
     """Takes a symbol, mangled or not, or a name that another tool has demangled."""
-    symbol = without_stub(_without_suffix(text))
+    symbol = without_stub(without_suffix(text))
     full, short = _describe(symbol)
     return Name(symbol, full, short)
 
@@ -86,15 +99,6 @@ def kernel_name(text: str) -> Name:
 def function_name(symbol: str) -> str:
     """The short name of a host function."""
     return _describe(symbol.partition(".")[0])[1]
-
-
-def _without_suffix(text: str) -> str:
-    if "." not in text:
-        return text
-    if text.startswith("_Z"):
-        return text.partition(".")[0].removesuffix(" [clone ")
-    # Other dots belong to the name, as in XLA's "fusion.12".
-    return _SUFFIX.sub("", text) or text
 
 
 def _describe(symbol: str) -> tuple[str, str]:
@@ -118,13 +122,24 @@ def _shorten(full: str) -> str:
     if len(name) <= MAX_SHORT_CHARS:
         return name or full[:MAX_SHORT_CHARS]
     head, _, arguments = name.partition("<")
-    room = MAX_SHORT_CHARS - _CHECKSUM_CHARS - len(head)
-    words = []
-    for word in dict.fromkeys(_WORD.findall(arguments)):
-        if word not in _DULL_WORDS and not word.startswith("wrapped_") and len(word) + 2 <= room:
+    words = _telling_words(arguments, MAX_SHORT_CHARS - _CHECKSUM_CHARS - len(head))
+    return _with_checksum(f"{head}<{', '.join(words)}>" if words else head, name)
+
+
+def _telling_words(arguments: str, room: int) -> list[str]:
+    """The functors, and the functions that lambdas belong to; then the types of element, as room allows."""
+    found = dict.fromkeys(
+        _WORD.findall(_DULL_PARAMETERS.sub("", arguments) if "(" in arguments else arguments)
+    )
+    telling = [word for word in found if word not in _DULL_WORDS and not word.startswith(_DULL_PREFIXES)]
+    words: list[str] = []
+    for word in sorted(telling, key=lambda word: _ELEMENT_TYPE.fullmatch(word) is not None):
+        if not words and room > _MIN_WORD_CHARS:
+            word = word[: room - 2]
+        if len(word) + 2 <= room:
             words.append(word)
             room -= len(word) + 2
-    return _with_checksum(f"{head}<{', '.join(words)}>" if words else head, name)
+    return words
 
 
 def _with_checksum(label: str, whole: str) -> str:
@@ -172,6 +187,7 @@ def _simplify_lambdas(name: str) -> str:
     if "{" in name:
         name = _LAMBDA.sub(lambda match: f"lambda#{match[2]}{match[1]}", name)
         name = _CALL_OPERATOR.sub(_call_operator, _OUTER_LAMBDA.sub(".", name))
+        name = _IMPLIED_PARAMETERS.sub(">", name)
     # One demangler prints the return type of a lambda's enclosing function, and the other does not.
     return _INNER_RETURN_TYPE.sub(lambda match: match[0] * (name[match.start() - 1] not in "< &"), name)
 

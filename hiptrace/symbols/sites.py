@@ -1,0 +1,88 @@
+"""Where in the user's source a call to the runtime was made."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from hiptrace.symbols.image import CorruptError, ElfImage, cached_by_file
+from hiptrace.symbols.names import function_name
+from hiptrace.trace.catalog import Site
+
+if TYPE_CHECKING:
+    from hiptrace.symbols.dwarf import DebugInfo, Frame
+
+TIME_LIMIT_S = 10.0
+"""For the debug information of one call to resolve(). Addresses that it leaves get only their function."""
+
+_RUNTIME_HEADER = re.compile(r"/include/hip/|/cuda(?:_runtime\w*)?\.h$|/crt/\w+\.h$|\.stub\.c$")
+_STUB = re.compile(r"__device_stub_")
+_NVCC_STUB = re.compile(r"__device_stub__Z[NL\d]|__wrapper__device_stub_")
+
+
+class _Binary:
+    def __init__(self, data: memoryview) -> None:
+        self._image = ElfImage(data)
+
+    def site(self, binary: str, return_address: int, deadline_s: float) -> Site:
+        # The instruction after a call may belong to the next line, or to the next function.
+        address = return_address - 1
+        frames: list[Frame] = []
+        with contextlib.suppress(Exception):  # See DebugInfo.
+            if time.monotonic() < deadline_s and self._debug_info:
+                frames = _without_wrappers(self._debug_info.frames(address, deadline_s))
+        symbol = next((name for _, name in self._image.symbols.covering(address)), "")
+        if not frames:
+            return Site(binary, return_address, function_name(symbol))
+        frame = frames[-1]
+        # For a function that is not exported, gcc's entry has the bare name, and the symbol has it all.
+        function = frame.function if len(frames) > 1 or frame.function.startswith("_Z") else symbol
+        file = PurePosixPath(frame.file).name if 0 < frame.line < 1 << 31 else ""
+        return Site(
+            binary, return_address, function_name(function or frame.function), file, frame.line if file else 0
+        )
+
+    @cached_property
+    def _debug_info(self) -> DebugInfo | None:
+        if ".debug_line" in self._image.sections:
+            from hiptrace.symbols.dwarf import (
+                DebugInfo,
+            )  # Most libraries have none, and need not wait for it.
+
+            with contextlib.suppress(Exception):
+                return DebugInfo(self._image)
+        return None
+
+
+_open_binary = cached_by_file(_Binary)
+
+
+def resolve(path: Path, return_addresses: Sequence[int]) -> list[Site]:
+    """One site for each link-time return address, with as much as the file tells. Never raises."""
+    deadline_s = time.monotonic() + TIME_LIMIT_S
+    try:
+        binary = _open_binary(path)
+        sites = {
+            address: binary.site(path.name, address, deadline_s) for address in sorted(set(return_addresses))
+        }
+    except (OSError, CorruptError):
+        return [Site(path.name, address) for address in return_addresses]
+    return [sites[address] for address in return_addresses]
+
+
+def _without_wrappers(frames: list[Frame]) -> list[Frame]:
+    """Drops what the compiler and the runtime's headers put between the user's line and the call."""
+    kept = len(frames)
+    while kept > 1 and (
+        _STUB.search(frames[kept - 1].function) or _RUNTIME_HEADER.search(frames[kept - 1].file)
+    ):
+        kept -= 1
+    # nvcc calls its stub from a host function that has the kernel's own name and line.
+    if 1 < kept < len(frames) and _NVCC_STUB.search(frames[kept].function):
+        kept -= 1
+    return frames[:kept]
