@@ -1,4 +1,4 @@
-"""Finds the code objects in a host binary, in clang's offload bundles, plain or compressed, or on their own."""
+"""Finds code objects: in a host binary, in clang's offload bundles, plain or compressed, or on their own."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Read = Callable[[int, int], memoryview]
 
 
 def target_of(identifier: str) -> str:
-    """ "gfx90a:xnack-" for "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-", and nothing for the host's entry."""
+    """Such as "gfx90a:xnack-" for "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-", and nothing for the host's entry."""
     match = _TARGET.search(identifier)
     return match[1] if match else ""
 

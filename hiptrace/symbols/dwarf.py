@@ -43,7 +43,9 @@ _MAX_REFERENCE_HOPS = 8
 _SET_ADDRESS = b"\0\x09\x02"
 _RUN_START = re.compile(_SET_ADDRESS + rb"(?=.{5}\0\0\0)", re.DOTALL)
 # DW_LNE_end_sequence, where at most a file, a column and flags are set before the next run's address.
-_RUN_END = re.compile(rb"\0\1\1(?=(?:[\4\5][\x80-\xff]{0,4}[\0-\x7f]|[\6\x0a]){0,4}" + _SET_ADDRESS + b")")
+_RUN_END = re.compile(
+    rb"\0\x01\x01(?=(?:[\x04\x05][\x80-\xff]{0,4}[\0-\x7f]|[\x06\x0a]){0,4}" + _SET_ADDRESS + b")"
+)
 
 
 @dataclass(frozen=True, slots=True)

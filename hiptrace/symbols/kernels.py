@@ -103,7 +103,7 @@ class KernelFinder:
             self._add_module(map_file(path))
 
     def find(self, mangled: str, arch: str, binary: Path | None) -> KernelInfo | None:
-        """binary holds the kernel's host pointer. Without one, the latest module with such a kernel counts."""
+        """binary holds the kernel's host pointer. Without one, the latest module with the name counts."""
         name, processor = without_suffix(mangled), arch.partition(":")[0]
         kernel = None
         if binary is None:
