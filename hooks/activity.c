@@ -1,0 +1,162 @@
+#include "activity.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+
+#include "names.h"
+#include "session.h"
+
+#define BUCKETS 4096
+#define IDLE_NS 1000000000
+#define OPS_DOMAIN 2
+// A tag is a call's serial number, then one byte that is 0 for its work and counts its timers for their markers.
+#define CALL_OF(tag) ((tag) >> 8)
+
+enum { OP_DISPATCH, OP_COPY, OP_BARRIER };
+enum { COMMAND_READ = 0x11f3, COMMAND_WRITE, COMMAND_COPY, COMMAND_FILL = 0x1207 };
+
+typedef struct {
+  uint32_t domain, command, op;
+  uint64_t correlation;
+  int64_t start, end;
+  int device;
+  uint64_t queue;
+  union { uint64_t bytes; const char *kernel_name; };
+} ActivityRecord;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Timer *tagged[BUCKETS];
+static uint64_t last_call, tagged_count;
+static int64_t last_tag_ns;
+
+static void add_report(Timer *timer, const ActivityRecord *record, bool is_end_marker) {
+  Report report = {.device = record->device, .queue = record->queue, .start = record->start, .end = record->end};
+  if (is_end_marker) {
+    report.kind = REPORT_END_MARKER;
+  } else if (record->op == OP_DISPATCH) {
+    report.kind = KIND_KERNEL;
+    if (timer->use.kind == KIND_REPLAY) report.name = named_kernel_id(timer->use.epoch, record->kernel_name ?: "");
+  } else {
+    report.kind = record->command == COMMAND_FILL ? KIND_FILL : KIND_COPY;
+    report.direction = record->command == COMMAND_READ    ? DIRECTION_DEVICE_TO_HOST
+                       : record->command == COMMAND_WRITE ? DIRECTION_HOST_TO_DEVICE
+                                                          : DIRECTION_UNKNOWN;
+    report.bytes = record->bytes;
+  }
+  if (timer->report_count == timer->report_room) {
+    uint32_t room = timer->report_room * 2 + 4;
+    Report *reports = realloc(timer->reports, room * sizeof *reports);
+    if (!reports) return ring_count_drop(ring, report.kind, now_ns());
+    timer->reports = reports;
+    timer->report_room = room;
+  }
+  timer->reports[timer->report_count++] = report;
+}
+
+// With no record, the runtime asks whether to report at all: 0 is yes.
+static int on_activity(int domain, uint32_t op, const ActivityRecord *record) {
+  if (domain != OPS_DOMAIN || is_silent) return -1;
+  if (!record || !record->correlation) return 0;
+  uint64_t tag = record->correlation;
+  bool is_work = !(uint8_t)tag, was_awaited = false;
+  if (is_work == (op == OP_BARRIER)) return 0;
+  pthread_mutex_lock(&lock);
+  for (Timer *timer = tagged[CALL_OF(tag) % BUCKETS]; timer; timer = timer->next_tagged) {
+    if (is_work ? CALL_OF(timer->tag) != CALL_OF(tag) : timer->tag != tag) continue;
+    add_report(timer, record, !is_work);
+    was_awaited = true;
+  }
+  pthread_mutex_unlock(&lock);
+  if (!was_awaited && op == OP_DISPATCH) ring_count_drop(ring, KIND_KERNEL, now_ns());
+  return 0;
+}
+
+static uint64_t *correlation_at(intptr_t offset) { return (uint64_t *)((char *)__builtin_thread_pointer() + offset); }
+
+// The runtime stamps each command with a thread-local correlation id. Its own way to set that goes through a struct
+// whose size differs in every release, so the variable is found instead. It is declared initial-exec, which gives it
+// a TPOFF64 relocation, and it is 0 between calls. If exactly one variable is both, that is the one.
+void activity_prepare(Runtime *runtime) {
+  Dl_info info;
+  struct link_map *library;
+  if (!runtime->activity_slot || !dladdr1(runtime->some_code, &info, (void **)&library, RTLD_DL_LINKMAP)) return;
+  const Elf64_Rela *relocations = NULL;
+  size_t bytes = 0, candidates = 0;
+  for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
+    if (entry->d_tag == DT_RELASZ) bytes = entry->d_un.d_val;
+    // The loader makes this address absolute, unless the section is read-only.
+    if (entry->d_tag == DT_RELA)
+      relocations = (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < library->l_addr ? library->l_addr : 0));
+  }
+  intptr_t found = 0;
+  for (size_t index = 0; relocations && index < bytes / sizeof *relocations; index++) {
+    if (ELF64_R_TYPE(relocations[index].r_info) != R_X86_64_TPOFF64) continue;
+    intptr_t offset = *(const intptr_t *)(library->l_addr + relocations[index].r_offset);
+    if (offset % 8 || *correlation_at(offset)) continue;
+    found = offset;
+    candidates++;
+  }
+  if (candidates == 1) runtime->correlation_offset = found;
+}
+
+void activity_tag(Timer *timer, const Timer *leader) {
+  if (!timer) return;
+  Runtime *runtime = timer->device->runtime;
+  if (!runtime->correlation_offset) return;
+  pthread_mutex_lock(&lock);
+  void *holder = NULL;
+  if (atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity) {
+    timer->tag = leader && leader->tag ? leader->tag + 1 : ++last_call << 8 | 1;
+    timer->report_count = 0;
+    Timer **bucket = &tagged[CALL_OF(timer->tag) % BUCKETS];
+    timer->next_tagged = *bucket;
+    *bucket = timer;
+    tagged_count++;
+    last_tag_ns = now_ns();
+    *correlation_at(runtime->correlation_offset) = CALL_OF(timer->tag) << 8;
+  }
+  pthread_mutex_unlock(&lock);
+  static _Atomic uint32_t noted_epoch;
+  if (!timer->tag && timer->use.kind == KIND_REPLAY && atomic_exchange(&noted_epoch, timer->use.epoch) != timer->use.epoch)
+    session_note(timer->use.epoch, "Another profiler holds the runtime's activity callback, so each graph replay is "
+                                   "one slice. Trace without it to see the kernels inside.");
+}
+
+void activity_tag_end_marker(const Timer *timer) {
+  if (timer->tag) *correlation_at(timer->device->runtime->correlation_offset) = timer->tag;
+}
+
+void activity_untag_thread(const Timer *timer) {
+  if (timer->tag) *correlation_at(timer->device->runtime->correlation_offset) = 0;
+}
+
+bool activity_is_complete(Timer *timer) {
+  pthread_mutex_lock(&lock);
+  bool complete = *timer->device->runtime->activity_slot != on_activity;
+  for (uint32_t index = timer->report_count; index-- && !complete;)
+    complete = timer->reports[index].kind == REPORT_END_MARKER;
+  pthread_mutex_unlock(&lock);
+  return complete;
+}
+
+void activity_forget(Timer *timer) {
+  if (!timer->tag) return;
+  activity_untag_thread(timer);
+  pthread_mutex_lock(&lock);
+  Timer **link = &tagged[CALL_OF(timer->tag) % BUCKETS];
+  while (*link != timer) link = &(*link)->next_tagged;
+  *link = timer->next_tagged;
+  timer->tag = 0;
+  tagged_count--;
+  pthread_mutex_unlock(&lock);
+}
+
+void activity_retire(Runtime *runtime, int64_t now, bool at_once) {
+  void *ours = on_activity;
+  if (!runtime->correlation_offset || *runtime->activity_slot != ours) return;
+  pthread_mutex_lock(&lock);
+  if (at_once || (!tagged_count && now - last_tag_ns > IDLE_NS))
+    atomic_compare_exchange_strong(runtime->activity_slot, &ours, NULL);
+  pthread_mutex_unlock(&lock);
+}

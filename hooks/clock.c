@@ -1,0 +1,130 @@
+#include "clock.h"
+
+#include <unistd.h>
+
+#include "devices.h"
+
+// Markers place a kernel's start by the host's clock, so their durations need a closer tie than bound ones.
+#define BOUND_REFRESH_NS 250000000
+#define MARKER_REFRESH_NS 40000000
+#define MAX_ANCHOR_WAIT_NS 50000000
+#define PROBE_SPACING_NS 8000
+#define PROBE_TOLERANCE_NS 700
+#define CALIBRATION_MARKERS 16
+#define MAX_MARKER_NS 10000
+#define NON_BLOCKING 1
+// Priorities have hardware queues of their own, so an anchor neither waits behind the program's kernels nor
+// changes which of the program's streams share a queue.
+#define HIGH_PRIORITY (-1)
+
+int clock_distance(Device *device, GpuEvent from, GpuEvent to, int64_t *distance_ns) {
+  float ms = 0;
+  // Unlike a query, this never blocks, flushes or touches a capture.
+  int status = device->runtime->elapsed_ms(&ms, from, to);
+  *distance_ns = (int64_t)((double)ms * 1e6 + (ms < 0 ? -0.5 : 0.5));
+  return status;
+}
+
+int clock_read(Device *device, GpuEvent event, int64_t *gpu_ns) {
+  int status = clock_distance(device, device->clock.anchor, event, gpu_ns);
+  *gpu_ns += device->clock.anchor_gpu_ns;
+  return status;
+}
+
+static bool record(Device *device, GpuEvent *event) {
+  Runtime *runtime = device->runtime;
+  return (*event || !runtime->create_event(event, runtime->event_flags)) &&
+         !runtime->record_event(*event, device->clock.stream);
+}
+
+// The first probe only warms the path: a cold call returns microseconds after its marker has run.
+static bool send_probes(Device *device) {
+  Clock *clock = &device->clock;
+  Runtime *runtime = device->runtime;
+  runtime->platform->switch_context(runtime, device->context);
+  if (!clock->stream && runtime->create_stream(&clock->stream, NON_BLOCKING, HIGH_PRIORITY)) return false;
+  for (int index = 0; index < ANCHOR_PROBES; index++) {
+    while (index && now_ns() < clock->probe_host_ns[index - 1] + PROBE_SPACING_NS) continue;
+    if (!record(device, &clock->probes[index])) return false;
+    clock->probe_host_ns[index] = now_ns();
+  }
+  return true;
+}
+
+static int adopt_probes(Device *device) {
+  Clock *clock = &device->clock;
+  GpuEvent newest = clock->probes[ANCHOR_PROBES - 1];
+  int64_t host_ns = clock->probe_host_ns[ANCHOR_PROBES - 1], spacing_ns, gpu_ns = 0;
+  int status = clock_distance(device, clock->probes[ANCHOR_PROBES - 2], newest, &spacing_ns);
+  if (!status && clock->anchor) status = clock_read(device, newest, &gpu_ns);
+  if (status) return status;
+  // Two markers that ran as far apart as they were sent have waited for nothing, and nor has this thread.
+  int64_t error_ns = spacing_ns - (host_ns - clock->probe_host_ns[ANCHOR_PROBES - 2]);
+  bool was_prompt = error_ns > -PROBE_TOLERANCE_NS && error_ns < PROBE_TOLERANCE_NS;
+  int64_t refresh_ns = device->runtime->binds ? BOUND_REFRESH_NS : MARKER_REFRESH_NS;
+  // A loose tie is better than none, and than one that the clocks have long drifted from.
+  if (was_prompt || !clock->anchor || host_ns - clock->tied_ns > 25 * refresh_ns) {
+    clock->host_minus_gpu_ns = host_ns - gpu_ns;
+    clock->tied_ns = host_ns;
+  }
+  clock->due_ns = host_ns + (was_prompt ? refresh_ns : refresh_ns / 8);
+  clock->is_tied = clock->is_tied || was_prompt;
+  if (!clock->is_tied && ++clock->loose_starts < 3) clock->due_ns = 0;
+  clock->probes[ANCHOR_PROBES - 1] = clock->anchor;
+  clock->anchor = newest;
+  clock->anchor_gpu_ns = gpu_ns;
+  return 0;
+}
+
+bool clock_is_ready(Device *device, int64_t now) {
+  Clock *clock = &device->clock;
+  if (clock->has_failed) return true;
+  if (!clock->is_probing && now >= clock->due_ns) {
+    clock->is_stale = now - clock->due_ns > MARKER_REFRESH_NS;
+    clock->is_probing = send_probes(device);
+    clock->has_failed = !clock->is_probing && !clock->anchor;
+  }
+  if (clock->is_probing) clock->is_probing = adopt_probes(device) == NOT_READY;
+  if (!clock->is_probing) return clock->due_ns || clock->has_failed;
+  return clock->anchor && (!clock->is_stale || now - clock->probe_host_ns[0] > MAX_ANCHOR_WAIT_NS);
+}
+
+void clock_saw_adjacent_markers(Device *device, int64_t distance_ns) {
+  Clock *clock = &device->clock;
+  if (distance_ns > 0 && distance_ns < (clock->marker_ns ?: MAX_MARKER_NS)) clock->marker_ns = distance_ns;
+}
+
+static void calibrate(Device *device) {
+  Clock *clock = &device->clock;
+  Runtime *runtime = device->runtime;
+  runtime->platform->switch_context(runtime, device->context);
+  GpuEvent events[CALIBRATION_MARKERS] = {0};
+  int count = 0;
+  for (int index = 0; index < CALIBRATION_MARKERS; index++) runtime->create_event(&events[index], runtime->event_flags);
+  while (count < CALIBRATION_MARKERS && record(device, &events[count])) count++;
+  int64_t deadline_ns = now_ns() + MAX_ANCHOR_WAIT_NS, distance_ns;
+  for (int index = 1, status; index < count; index++) {
+    while ((status = clock_distance(device, events[index - 1], events[index], &distance_ns)) == NOT_READY &&
+           now_ns() < deadline_ns)
+      usleep(50);
+    if (!status) clock_saw_adjacent_markers(device, distance_ns);
+  }
+  for (int index = 0; index < CALIBRATION_MARKERS; index++)
+    if (events[index]) runtime->destroy_event(events[index]);
+  clock->is_calibrated = true;
+}
+
+int64_t clock_marker_ns(Device *device) {
+  if (!device->clock.is_calibrated) calibrate(device);
+  return device->clock.marker_ns;
+}
+
+void clock_release(Device *device) {
+  Clock *clock = &device->clock;
+  Runtime *runtime = device->runtime;
+  for (int index = 0; index < ANCHOR_PROBES; index++)
+    if (clock->probes[index]) runtime->destroy_event(clock->probes[index]);
+  if (clock->anchor) runtime->destroy_event(clock->anchor);
+  if (clock->stream) runtime->destroy_stream(clock->stream);
+  *clock = (Clock){0};
+}

@@ -1,0 +1,186 @@
+#include "collector.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "activity.h"
+#include "results.h"
+#include "session.h"
+
+#define BUSY_POLL_NS 1000000
+#define IDLE_POLL_NS 5000000
+#define LEFTOVER_POLL_NS 50000000
+#define CHORE_INTERVAL_NS 200000000
+// At exit or reset, work in flight is awaited while it makes progress, but not for ever.
+#define MAX_STALL_NS 1000000000
+#define MAX_DRAIN_NS 10000000000
+#define RELAXED_CAPTURE 2
+
+static _Atomic(Timer *) submitted;  // newest first
+static Stream *busy_streams;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // held for each round
+static sem_t alarm_bell;
+static _Atomic bool is_running;
+static bool was_started, has_stopped;
+static uint64_t collected_count;
+
+bool collector_is_running(void) { return atomic_load_explicit(&is_running, memory_order_relaxed); }
+
+void collector_submit(Timer *timer) {
+  timer->next = atomic_load_explicit(&submitted, memory_order_relaxed);
+  while (!atomic_compare_exchange_weak(&submitted, &timer->next, timer)) continue;
+}
+
+static void take_submitted(void) {
+  Timer *oldest = NULL;
+  for (Timer *timer = atomic_exchange(&submitted, NULL), *next; timer; timer = next) {
+    next = timer->next;
+    timer->next = oldest;
+    oldest = timer;
+  }
+  for (Timer *timer = oldest, *next; timer; timer = next) {
+    next = timer->next;
+    timer->next = NULL;
+    Stream *stream = timer->stream;
+    if (stream->first) {
+      stream->last->next = timer;
+    } else {
+      stream->first = timer;
+      stream->next_busy = busy_streams;
+      busy_streams = stream;
+    }
+    stream->last = timer;
+  }
+}
+
+// Once for each runtime: keeps this thread's calls out of every capture.
+static void adopt(Runtime *runtime) {
+  if (runtime->is_adopted) return;
+  runtime->is_adopted = true;
+  if (runtime->exchange_capture_mode) runtime->exchange_capture_mode(&(int){RELAXED_CAPTURE});
+}
+
+static void collect_stream(Stream *stream, int64_t now, const Device *ending) {
+  const Device *ready = NULL;
+  for (Timer *timer; (timer = stream->first); collected_count++) {
+    Device *device = timer->device;
+    if (timer->life != device->life || device == ending) {
+      results_give_up(timer);
+    } else {
+      if (ending) return;
+      adopt(device->runtime);
+      if (device != ready && !clock_is_ready(device, now)) return;
+      ready = device;
+      if (!results_collect(timer, now)) return;
+    }
+    stream->first = timer->next;
+    device_return_timer(timer);
+  }
+}
+
+// Given a device that is ending, it only gives up on that device's work, which any thread may do.
+static void run_round(const Device *ending) {
+  take_submitted();
+  int64_t now = now_ns();
+  for (Stream **link = &busy_streams, *stream; (stream = *link);) {
+    collect_stream(stream, now, ending);
+    if (stream->first) link = &stream->next_busy;
+    else *link = stream->next_busy;
+  }
+  results_flush();
+}
+
+static void retire_callbacks(bool at_once) {
+  for (size_t index = 0; runtime_at(index); index++) activity_retire(runtime_at(index), now_ns(), at_once);
+}
+
+static void sleep_ns(int64_t duration_ns) {
+  struct timespec until;
+  int64_t until_ns = now_ns() + duration_ns;
+  until.tv_sec = until_ns / 1000000000;
+  until.tv_nsec = until_ns % 1000000000;
+  sem_clockwait(&alarm_bell, CLOCK_MONOTONIC, &until);
+}
+
+static void *collect(void *unused) {
+  this_thread.inside = true;
+  pthread_setname_np(pthread_self(), "hiptrace");
+  for (int64_t chores_ns = 0, recording_ns = 0;;) {
+    pthread_mutex_lock(&lock);
+    if (has_stopped) break;
+    run_round(NULL);
+    bool is_busy = busy_streams;
+    pthread_mutex_unlock(&lock);
+    int64_t now = now_ns();
+    if (now > chores_ns) {
+      chores_ns = now + CHORE_INTERVAL_NS;
+      session_check_recorder();
+      retire_callbacks(false);
+    }
+    if (ring->epoch) recording_ns = now;
+    // For a while after a recording, its recorder still waits for the last results.
+    if (now - recording_ns < MAX_STALL_NS) sleep_ns(is_busy ? BUSY_POLL_NS : IDLE_POLL_NS);
+    else if (is_busy || submitted) sleep_ns(LEFTOVER_POLL_NS);
+    else retire_callbacks(true), sem_wait(&alarm_bell);
+  }
+  pthread_mutex_unlock(&lock);
+  return unused;
+}
+
+static bool has_work(const Device *device) {
+  take_submitted();
+  for (Stream *stream = busy_streams; stream; stream = stream->next_busy)
+    if (!device || stream->first->device == device || stream->last->device == device) return true;
+  return false;
+}
+
+// Returns with the lock held.
+static void drain(const Device *device) {
+  int64_t start_ns = now_ns(), progress_ns = start_ns;
+  pthread_mutex_lock(&lock);
+  for (uint64_t seen = collected_count; !has_stopped && ring->epoch && has_work(device); seen = collected_count) {
+    pthread_mutex_unlock(&lock);
+    sem_post(&alarm_bell);
+    usleep(200);
+    pthread_mutex_lock(&lock);
+    int64_t now = now_ns();
+    if (collected_count != seen) progress_ns = now;
+    if (now - progress_ns > MAX_STALL_NS || now - start_ns > MAX_DRAIN_NS) break;
+  }
+}
+
+bool collector_hold(Device *device) {
+  drain(device);
+  run_round(device);
+  return !has_stopped;
+}
+
+void collector_release(void) { pthread_mutex_unlock(&lock); }
+
+static void stop_at_exit(void) {
+  if (!atomic_exchange(&is_running, false)) return;
+  drain(NULL);
+  has_stopped = true;
+  retire_callbacks(true);
+  pthread_mutex_unlock(&lock);
+}
+
+void collector_wake(void) {
+  if (was_started) return (void)sem_post(&alarm_bell);
+  was_started = true;
+  sem_init(&alarm_bell, 0, 0);
+  // The thread inherits a full mask, so that the program's signals go to the program's threads.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  is_running = !pthread_create(&thread, NULL, collect, NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (is_running) pthread_detach(thread);
+}
+
+void collector_stop_at_exit(void) { atexit(stop_at_exit); }
+
+void collector_after_fork(void) { is_running = false; }

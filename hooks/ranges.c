@@ -1,0 +1,85 @@
+// What the program says about itself: ROCTx's marks, ranges and names, and requests to pause.
+#include <string.h>
+
+#include "devices.h"
+#include "names.h"
+#include "session.h"
+
+static void set_paused(Call *call, bool paused) {
+  if (atomic_exchange(&ring->paused, paused) != paused) {
+    devices_break_chains();
+    ring_put_fact(ring, call->epoch, (Fact){FACT_PAUSE, .numbers = {paused, now_ns()}}, NULL, 0);
+  }
+  forward(call);
+}
+
+void on_pause(Call *call) { set_paused(call, true); }
+void on_resume(Call *call) { set_paused(call, false); }
+
+static uint64_t put_text(Call *call, Event event) {
+  if (ring->paused) return NO_TICKET;
+  event.name = text_id(call->epoch, pointer_at(call, 1) ?: "");
+  call->start_ns = call->end_ns = now_ns();
+  return call_put_event(call, &event);
+}
+
+static void close_range(const Call *call, Return closed) {
+  closed.end_ns = now_ns();
+  ring_put(ring, call->epoch, TYPE_RETURN, 0, &closed, sizeof closed);
+}
+
+static void on_mark(Call *call) {
+  forward(call);
+  put_text(call, (Event){.kind = KIND_MARK, .status = STATUS_DONE});
+}
+
+static void on_push(Call *call) {
+  forward(call);
+  uint32_t depth = call->thread->range_depth++;
+  if (depth >= MAX_OPEN_RANGES) return ring_count_drop(ring, KIND_RANGE, now_ns());
+  call->thread->range_tickets[depth] = put_text(call, (Event){.kind = KIND_RANGE, .status = STATUS_UNFINISHED});
+}
+
+static void on_pop(Call *call) {
+  Thread *thread = call->thread;
+  // With no depth, the range was pushed before the recording began, or never.
+  if (thread->range_depth && --thread->range_depth < MAX_OPEN_RANGES)
+    close_range(call, (Return){.ticket = thread->range_tickets[thread->range_depth]});
+  forward(call);
+}
+
+static void on_start(Call *call) {
+  forward(call);
+  put_text(call, (Event){.kind = KIND_RANGE, .status = STATUS_UNFINISHED, .link = call->result + 1});
+}
+
+static void on_stop(Call *call) {
+  close_range(call, (Return){.ticket = call->argument[1] + 1, .by_id = true});
+  forward(call);
+}
+
+static void put_name(Call *call, uint32_t what, int64_t owner) {
+  const char *name = pointer_at(call, 1) ?: "";
+  ring_put_fact(ring, call->epoch, (Fact){what, .numbers = {owner}}, name, strnlen(name, 1024));
+  forward(call);
+}
+
+static void on_name_stream(Call *call) { put_name(call, FACT_STREAM_NAME, (int64_t)call->argument[2]); }
+static void on_name_thread(Call *call) { put_name(call, FACT_THREAD, call->thread->tid); }
+
+const Platform roctx_platform = {
+  .name = "roctx",
+  .has_call_sites = true,
+  .entries = (const Entry[]){
+    {"roctxMarkA", on_mark, TRACKS},
+    {"roctxRangePushA", on_push, TRACKS},
+    {"roctxRangePop", on_pop, TRACKS},
+    {"roctxRangeStartA", on_start, TRACKS},
+    {"roctxRangeStop", on_stop, TRACKS},
+    {"roctxProfilerPause", on_pause, TRACKS},
+    {"roctxProfilerResume", on_resume, TRACKS},
+    {"roctxNameHipStream", on_name_stream, TRACKS},
+    {"roctxNameOsThread", on_name_thread, TRACKS},
+    {0},
+  },
+};

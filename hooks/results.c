@@ -1,0 +1,174 @@
+#include "results.h"
+
+#include "activity.h"
+#include "session.h"
+
+#define MAX_REPORT_WAIT_NS 500000000
+// The branches of a graph report on their own, at about the time of the end marker.
+#define BRANCH_REPORT_WAIT_NS 2000000
+// Overlap this small is rounding, even where the work could have overtaken.
+#define ROUNDING_NS 5000
+
+typedef struct {
+  int64_t start_ns, end_ns;
+  uint8_t method;
+} Interval;
+
+static Result batch[RESULTS_PER_RECORD];
+static uint8_t batch_count;
+static uint16_t batch_epoch;
+
+bool results_flush(void) {
+  // A recorder that has been replaced will not ask for them.
+  if (batch_count && batch_epoch == ring->last_epoch &&
+      !ring_put(ring, batch_epoch, TYPE_RESULTS, batch_count, batch, sizeof batch) && ring->epoch)
+    return false;
+  batch_count = 0;
+  return true;
+}
+
+static bool make_room(const Timer *timer) {
+  return (batch_count < RESULTS_PER_RECORD && batch_epoch == timer->use.epoch) || results_flush();
+}
+
+static void send(const Timer *timer, Interval interval) {
+  if (timer->use.ticket == NO_TICKET) return;
+  batch_epoch = timer->use.epoch;
+  uint64_t duration_ns = (uint64_t)(interval.end_ns - interval.start_ns);
+  batch[batch_count++] = (Result){timer->use.ticket, interval.start_ns, duration_ns, interval.method};
+}
+
+void results_give_up(Timer *timer) {
+  activity_forget(timer);
+  if (make_room(timer)) send(timer, (Interval){0});
+}
+
+static Interval from_markers(Timer *timer, int64_t end_ns) {
+  Device *device = timer->device;
+  Stream *stream = timer->stream;
+  int64_t marker_ns = timer->use.is_bound ? 0 : clock_marker_ns(device), before_ns = stream->last_marker_gpu_ns;
+  if (timer->use.has_start) {
+    if (clock_read(device, timer->start, &before_ns)) return (Interval){0};
+    if (timer->use.is_ordered && stream->last_was_marker)
+      clock_saw_adjacent_markers(device, before_ns - stream->last_marker_gpu_ns);
+  } else if (before_ns == INT64_MIN) {
+    return (Interval){0};
+  }
+  // On a busy stream the work starts after the marker before it. On an idle one it starts when it is submitted,
+  // which also leaves out whatever the call did first, such as loading code.
+  // A marker submitted at that time would have ended then, and so begun one marker earlier.
+  int64_t idle_ns = timer->use.submit_ns - device->clock.host_minus_gpu_ns - marker_ns;
+  int64_t start_ns = later(before_ns, idle_ns) + marker_ns * device->runtime->platform->dispatch_gap_percent / 100;
+  return (Interval){start_ns, end_ns - marker_ns, timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED};
+}
+
+// Returns false while there is no reference yet.
+static bool from_bound(Timer *timer, int64_t end_ns, Interval *interval) {
+  Device *device = timer->device;
+  int64_t duration_ns;
+  if (!device->bound_reference && timer->use.has_start) {
+    // Under the rule that makes this method exact, the distance to a bound event is that event's own duration, even
+    // when asked backwards. A runtime that answers with a negative distance does not follow it.
+    if (clock_distance(device, timer->end, timer->start, &duration_ns) || duration_ns < 0) {
+      device->runtime->binds = false;
+    } else {
+      device->bound_reference = timer->start;
+      timer->start = NULL;
+    }
+  }
+  if (!device->bound_reference || clock_distance(device, device->bound_reference, timer->end, &duration_ns))
+    return false;
+  *interval = (Interval){end_ns - duration_ns, end_ns, METHOD_BOUND};
+  return true;
+}
+
+static const Report *end_marker_report(const Timer *timer) {
+  for (uint32_t index = timer->report_count; index--;)
+    if (timer->reports[index].kind == REPORT_END_MARKER) return &timer->reports[index];
+  return NULL;
+}
+
+// The span of what was reported, or no method if nothing was.
+static Interval from_reports(const Timer *timer, const Report *marker, int64_t marker_end_ns) {
+  Interval span = {INT64_MAX, INT64_MIN, METHOD_NONE};
+  for (const Report *report = timer->reports; report < timer->reports + timer->report_count; report++) {
+    bool is_own_kernel = report->kind == KIND_KERNEL && report->device == marker->device;
+    if (report == marker || (timer->use.kind == KIND_KERNEL && !is_own_kernel)) continue;
+    int64_t start_ns = report->start - marker->end + marker_end_ns;
+    span.start_ns = start_ns < span.start_ns ? start_ns : span.start_ns;
+    span.end_ns = later(span.end_ns, report->end - marker->end + marker_end_ns);
+    span.method = METHOD_ACTIVITY;
+  }
+  return span;
+}
+
+static void send_graph_work(const Timer *timer, const Report *marker, int64_t host_minus_report_ns) {
+  for (const Report *report = timer->reports; report < timer->reports + timer->report_count; report++) {
+    if (report == marker) continue;
+    uint32_t branch = BRANCH_STREAM | (uint32_t)timer->device->id << 20 | (report->queue & 0xfffff);
+    Event event = {.kind = report->kind, .status = STATUS_TIMED, .direction = report->direction,
+                   .device = timer->device->id, .name = report->name,
+                   .stream = report->queue == marker->queue ? timer->use.stream_id : branch,
+                   .bytes = report->bytes, .link = timer->use.ticket,
+                   .start_ns = report->start + host_minus_report_ns,
+                   .end_ns = later(report->start, report->end) + host_minus_report_ns};
+    ring_put_event(ring, timer->use.epoch, &event);
+  }
+}
+
+// Returns what to add to the device's times so that the work follows its call and the work before it. A duration
+// is never changed for this, because it is known better than the tie between the clocks.
+static int64_t place(Timer *timer, Interval *interval) {
+  Stream *stream = timer->stream;
+  bool is_negative = interval->end_ns < interval->start_ns;
+  if (is_negative) interval->start_ns = interval->end_ns;
+  int64_t start_ns = interval->start_ns + timer->device->clock.host_minus_gpu_ns;
+  int64_t earliest_ns = timer->use.call_start_ns;
+  if (timer->use.is_ordered || start_ns > stream->last_end_ns - ROUNDING_NS)
+    earliest_ns = later(earliest_ns, stream->last_end_ns);
+  int64_t moved_ns = later(0, earliest_ns - start_ns);
+  if (is_negative || moved_ns > ROUNDING_NS) ring->adjusted_times++;
+  int64_t shift_ns = timer->device->clock.host_minus_gpu_ns + moved_ns;
+  interval->start_ns += shift_ns;
+  interval->end_ns += shift_ns;
+  stream->last_end_ns = later(stream->last_end_ns, interval->end_ns);
+  return shift_ns;
+}
+
+static bool reports_are_in(Timer *timer, int64_t since_end_ns) {
+  if (!activity_is_complete(timer)) return since_end_ns > MAX_REPORT_WAIT_NS;
+  return timer->use.kind != KIND_REPLAY || since_end_ns > BRANCH_REPORT_WAIT_NS;
+}
+
+bool results_collect(Timer *timer, int64_t now) {
+  Device *device = timer->device;
+  Stream *stream = timer->stream;
+  if (!make_room(timer)) return false;
+  int64_t end_ns = 0;
+  int status = device->clock.anchor ? clock_read(device, timer->end, &end_ns) : 1;
+  if (status == NOT_READY) return false;
+  if (!status && timer->tag && !reports_are_in(timer, now - end_ns - device->clock.host_minus_gpu_ns)) return false;
+  if (stream->collected_id != timer->use.stream_id) {
+    stream->collected_id = timer->use.stream_id;
+    stream->last_marker_gpu_ns = INT64_MIN;
+    stream->last_end_ns = 0;
+    stream->last_was_marker = false;
+  }
+  bool was_tagged = timer->tag;
+  activity_forget(timer);
+  const Report *marker = was_tagged ? end_marker_report(timer) : NULL;
+
+  Interval interval = {0};
+  if (!status && marker) interval = from_reports(timer, marker, end_ns);
+  if (!status && !interval.method && !(timer->use.is_bound && from_bound(timer, end_ns, &interval)))
+    interval = from_markers(timer, end_ns);
+  if (interval.method) {
+    int64_t shift_ns = place(timer, &interval);
+    if (interval.method == METHOD_ACTIVITY && timer->use.kind == KIND_REPLAY)
+      send_graph_work(timer, marker, end_ns - marker->end + shift_ns);
+  }
+  stream->last_marker_gpu_ns = status ? INT64_MIN : end_ns;
+  stream->last_was_marker = !status && !timer->use.is_bound && timer->use.is_ordered;
+  send(timer, interval);
+  return true;
+}

@@ -1,0 +1,109 @@
+// The memory that a traced process shares with the recorder. hiptrace/capture/layout.py mirrors this file, and a
+// test holds the two together. The recorder keeps its own mapping, so records outlive the process.
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RING_MAGIC 0x3130474e49525448  // "HTRING01": changes whenever anything in this file does
+#define RING_SLOTS (1u << 19)
+#define RING_SKIP_SLOTS (1u << 16)
+#define RESULTS_PER_RECORD 3
+#define NO_TICKET UINT64_MAX
+#define BRANCH_STREAM 0x80000000u  // in a stream id: a queue that the runtime chose for a branch of a graph
+
+// These five have the values of their namesakes in hiptrace/trace/model.py.
+enum { KIND_KERNEL, KIND_COPY, KIND_FILL, KIND_REPLAY, KIND_WAIT, KIND_STREAM_WAIT, KIND_ALLOC, KIND_FREE,
+       KIND_LOAD, KIND_RANGE, KIND_MARK, KIND_CALL };
+enum { STATUS_TIMED, STATUS_FAILED, STATUS_UNTIMED, STATUS_UNFINISHED, STATUS_SAMPLED_OUT, STATUS_DONE };
+enum { METHOD_NONE, METHOD_BOUND, METHOD_MARKERS, METHOD_CHAINED, METHOD_ACTIVITY };
+enum { DIRECTION_UNKNOWN, DIRECTION_HOST_TO_DEVICE, DIRECTION_DEVICE_TO_HOST, DIRECTION_DEVICE_TO_DEVICE,
+       DIRECTION_HOST_TO_HOST };
+enum { HOSTMEMORY_UNKNOWN, HOSTMEMORY_PINNED, HOSTMEMORY_PAGEABLE };
+
+enum { TYPE_EVENT, TYPE_RETURN, TYPE_RESULTS, TYPE_FACT, TYPE_TEXT };
+
+// A fact is sent once a recording, before the first event that needs it. Comments give numbers; texts.
+enum {
+  FACT_TEXT,         // id; text
+  FACT_KERNEL,       // id, link-time address, device, registers, LDS bytes, scratch bytes; name, binary
+  FACT_SITE,         // id, link-time address; binary
+  FACT_THREAD,       // tid; name
+  FACT_DEVICE,       // id, ordinal, compute units, wave size; name, architecture
+  FACT_STREAM,       // id, device, is null, is blocking, handle
+  FACT_STREAM_NAME,  // handle; name
+  FACT_RUNTIME,      // ; name and version
+  FACT_PAUSE,        // is paused, time
+  FACT_IMAGE,        // ; a loaded module's bytes
+  FACT_IMAGE_FILE,   // ; a loaded module's path
+  FACT_NOTE,         // ; a sentence for the user
+};
+
+// Its position in the ring is its ticket, by which its return and result find it. An id of 0 means none.
+typedef struct {
+  uint8_t kind, status, direction, host_memory;
+  uint8_t blocking, device;
+  uint16_t api;
+  uint32_t error, tid, stream, name, site, shared_bytes;
+  union {
+    struct { uint32_t grid[3], block[3]; };  // of a kernel that has a tid
+    struct { uint64_t bytes, link; };        // link: an allocation's address, a range's id, or a replay's ticket
+  };
+  int64_t start_ns, end_ns;  // of the call; with no tid, of work inside a graph
+} Event;
+
+typedef struct {
+  uint64_t ticket;  // or, with by_id, the id of a range
+  int64_t end_ns;
+  uint32_t error, by_id;
+} Return;
+
+typedef struct {
+  uint64_t ticket;
+  int64_t start_ns;
+  uint64_t duration_ns : 56, method : 8;  // METHOD_NONE: it could not be timed after all
+} Result;
+
+typedef struct {
+  uint32_t what, text_bytes;  // the texts follow in TYPE_TEXT records, with a NUL between them
+  int64_t numbers[8];
+} Fact;
+
+typedef struct {
+  _Atomic uint32_t stamp;  // the low bits of position + 1, stored last
+  uint8_t type, count;     // count: of results
+  uint16_t epoch;
+  union {
+    Event event;
+    Return returned;
+    Result results[RESULTS_PER_RECORD];
+    Fact fact;
+    char text[72];
+  };
+} Record;
+
+typedef struct {
+  uint64_t magic;
+  // Set by the recorder.
+  _Atomic uint32_t epoch;  // numbers the recording, from 1 to 65535; 0 while there is none
+  _Atomic uint32_t last_epoch, paused, no_timing, overhead_ppm;
+  _Atomic uint64_t tail;
+  // Set by the process.
+  _Alignas(64) _Atomic uint64_t head;
+  _Alignas(64) _Atomic uint64_t dropped_launches;
+  _Atomic uint64_t dropped_others, adjusted_times, registered_kernels, registered_variables;
+  _Atomic int64_t first_drop_ns, last_drop_ns;
+  _Alignas(4096) _Atomic uint32_t skip[RING_SKIP_SLOTS];  // skip[id % size] == id: do not time that kernel
+  Record records[RING_SLOTS];
+} Ring;
+
+// Replaces the ring at `at`, or maps a new one if that is NULL. Returns NULL on failure.
+Ring *ring_create(Ring *at, int *fd);
+// Events stop short of a full ring, which leaves room for the facts and results of those already in it.
+bool ring_has_room(Ring *ring);
+void ring_count_drop(Ring *ring, uint8_t kind, int64_t now_ns);
+// Returns its ticket, or NO_TICKET if it was dropped and counted.
+uint64_t ring_put_event(Ring *ring, uint16_t epoch, const Event *event);
+bool ring_put(Ring *ring, uint16_t epoch, uint8_t type, uint8_t count, const void *body, size_t bytes);
+bool ring_put_fact(Ring *ring, uint16_t epoch, Fact fact, const void *text, size_t text_bytes);

@@ -1,0 +1,122 @@
+#include "streams.h"
+
+#include <stdlib.h>
+
+#include "session.h"
+
+#define BUCKET_BITS 8
+#define NON_BLOCKING 1
+
+static _Atomic(Stream *) buckets[1 << BUCKET_BITS];
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static _Atomic(Stream *) *bucket_of(uintptr_t key, uintptr_t owner) {
+  return &buckets[(key + owner) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
+}
+
+// What was learned in an earlier recording is void, because streams came and went unseen since.
+static bool is_current(const Stream *stream, uint16_t epoch) {
+  return stream->epoch == epoch && stream->life == stream->device->life;
+}
+
+static Stream *find_stream(uintptr_t key, uintptr_t owner, uint16_t epoch) {
+  for (Stream *stream = *bucket_of(key, owner); stream; stream = stream->next)
+    if (is_current(stream, epoch) && stream->key == key && stream->owner == owner) return stream;
+  return NULL;
+}
+
+static Stream *free_stream(uintptr_t key, uintptr_t owner, Device *device, uint16_t epoch) {
+  _Atomic(Stream *) *bucket = bucket_of(key, owner);
+  for (Stream *stream = *bucket; stream; stream = stream->next)
+    if (!is_current(stream, epoch) && !is_current(stream, (uint16_t)ring->epoch ?: epoch)) return stream;
+  Stream *stream = calloc(1, sizeof *stream);
+  if (!stream) return NULL;
+  pthread_mutex_init(&stream->lock, NULL);
+  stream->device = device;
+  stream->next = *bucket;
+  *bucket = stream;
+  return stream;
+}
+
+static Stream *add_stream(const Call *call, void *handle, Device *device, uintptr_t key, uintptr_t owner) {
+  static uint32_t last_id;
+  unsigned flags = 0;
+  if (handle > PER_THREAD_STREAM && call->runtime->stream_flags)
+    succeeded(call, call->runtime->stream_flags(handle, &flags));
+  pthread_mutex_lock(&table_lock);
+  Stream *stream = find_stream(key, owner, call->epoch);
+  if (!stream && ring_has_room(ring) && (stream = free_stream(key, owner, device, call->epoch))) {
+    stream->epoch = 0;
+    stream->key = key;
+    stream->owner = owner;
+    stream->id = last_id = last_id % (BRANCH_STREAM - 1) + 1;
+    stream->device = device;
+    stream->life = device->life;
+    stream->may_be_capturing = handle != NULL;
+    stream_break_chain(stream);
+    Fact fact = {FACT_STREAM, .numbers = {stream->id, device->id, !handle, !(flags & NON_BLOCKING), (intptr_t)handle}};
+    ring_put_fact(ring, call->epoch, fact, NULL, 0);
+    stream->epoch = call->epoch;
+  }
+  pthread_mutex_unlock(&table_lock);
+  return stream;
+}
+
+void *stream_handle(const Call *call, void *passed) {
+  // 1 is the legacy name of the null stream, which some runtimes take for a pointer.
+  if ((uintptr_t)passed > 1) return passed;
+  bool is_legacy_in_cuda = passed && call->runtime->platform == &cuda_platform;
+  return *call->hook->suffix && !is_legacy_in_cuda ? PER_THREAD_STREAM : NULL;
+}
+
+Stream *stream_of(const Call *call, void *handle) {
+  Device *device = NULL;
+  uintptr_t key = (uintptr_t)handle, owner = handle == PER_THREAD_STREAM ? call->thread->tid : 0;
+  if (handle <= PER_THREAD_STREAM && !(key = (uintptr_t)(device = device_of(call, NULL)))) return NULL;
+  Stream *stream = find_stream(key, owner, call->epoch);
+  if (stream) return stream;
+  device = device ?: device_of(call, handle);
+  return device ? add_stream(call, handle, device, key, owner) : NULL;
+}
+
+bool stream_is_capturing(const Call *call, Stream *stream, void *handle) {
+  if (!handle || (stream && !stream->may_be_capturing) || !call->runtime->is_capturing) return false;
+  int status = 0;
+  if (!succeeded(call, call->runtime->is_capturing(handle, &status))) return false;
+  if (stream && !status) stream->may_be_capturing = false;
+  return status;
+}
+
+void stream_break_chain(Stream *stream) {
+  if (stream && stream->device->chained_stream) stream->device->chained_stream = NULL;
+}
+
+void stream_describe(const Stream *stream, Event *event) {
+  if (!stream) return;
+  event->stream = stream->id;
+  event->device = stream->device->id;
+}
+
+static void *handle_argument(const Call *call) { return stream_handle(call, pointer_at(call, call->entry->stream)); }
+
+void on_stream_work(Call *call) {
+  void *handle = handle_argument(call);
+  // A stream that is not yet known has no chain, and is not worth a lane.
+  if (handle > PER_THREAD_STREAM) stream_break_chain(find_stream((uintptr_t)handle, 0, call->epoch));
+  else devices_break_chains();
+  forward(call);
+}
+
+void on_begin_capture(Call *call) {
+  void *handle = handle_argument(call);
+  Stream *stream = handle ? stream_of(call, handle) : NULL;
+  forward(call);
+  if (stream) stream->may_be_capturing = true;
+}
+
+void on_destroy_stream(Call *call) {
+  // Before, because another thread may be given the same handle before this call returns.
+  Stream *stream = find_stream(call->argument[1], 0, call->epoch);
+  if (stream) stream->epoch = 0;
+  forward(call);
+}

@@ -1,0 +1,110 @@
+#include "work.h"
+
+#include <string.h>
+
+#include "activity.h"
+#include "collector.h"
+#include "sampling.h"
+#include "session.h"
+
+// After a longer silence a start marker costs nothing that matters, and guards against work that no hook saw.
+#define MAX_CHAIN_AGE_NS 5000000
+// A launch can block on a full queue. Other threads then go on without the lock, and are timed by a pair.
+#define MAX_LOCK_WAIT_NS 20000000
+
+bool work_open(Call *call, Work *work, void *passed_stream) {
+  work->handle = stream_handle(call, passed_stream);
+  work->stream = stream_of(call, work->handle);
+  if (stream_is_capturing(call, work->stream, work->handle)) return false;
+  if (!ring_has_room(ring)) {
+    ring_count_drop(ring, work->event.kind, now_ns());
+    devices_break_chains();
+    return false;
+  }
+  stream_describe(work->stream, &work->event);
+  return true;
+}
+
+static uint8_t planned_status(const Call *call, const Work *work) {
+  uint32_t name = work->event.name;
+  if (ring->no_timing || !work->stream || !call->runtime->elapsed_ms || !collector_is_running() ||
+      (name && ring->skip[name % RING_SKIP_SLOTS] == name))
+    return STATUS_UNTIMED;
+  return ring->overhead_ppm && !sampling_picks(&work->event, work->stream->device) ? STATUS_SAMPLED_OUT
+                                                                                    : STATUS_UNFINISHED;
+}
+
+static bool lock_stream(Stream *stream) {
+  if (!pthread_mutex_trylock(&stream->lock)) return true;
+  struct timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_nsec += MAX_LOCK_WAIT_NS;
+  deadline.tv_sec += deadline.tv_nsec / 1000000000;
+  deadline.tv_nsec %= 1000000000;
+  return !pthread_mutex_timedlock(&stream->lock, &deadline);
+}
+
+void work_abandon_timer(Work *work) {
+  if (work->timer) {
+    activity_forget(work->timer);
+    device_return_timer(work->timer);
+  }
+  work->timer = NULL;
+  work->event.status = STATUS_UNTIMED;
+}
+
+void work_begin(Call *call, Work *work) {
+  work->event.status = planned_status(call, work);
+  if (work->event.status != STATUS_UNFINISHED) return;
+  Stream *stream = work->stream;
+  Device *device = stream->device;
+  bool is_bound = work->can_bind && call->runtime->binds;
+  work->holds_lock = !work->waits_inside && lock_stream(stream);
+  bool needs_start;
+  if (is_bound)
+    needs_start = !device->bound_reference && (!work->holds_lock || stream->bound_id != stream->id);
+  else
+    needs_start = !work->holds_lock || device->chained_stream != stream ||
+                  now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS;
+
+  Timer *timer = work->timer = device_take_timer(call, device, needs_start);
+  if (!timer) return work_abandon_timer(work);
+  timer->stream = stream;
+  timer->use = (typeof(timer->use)){
+    .stream_id = stream->id, .epoch = call->epoch, .kind = work->event.kind, .is_bound = is_bound,
+    .has_start = needs_start, .is_ordered = work->holds_lock && !work->may_overtake};
+  if (needs_start && !is_bound && !succeeded(call, call->runtime->record_event(timer->start, work->handle)))
+    work_abandon_timer(work);
+}
+
+void work_end(Call *call, Work *work) {
+  Timer *timer = work->timer;
+  Stream *stream = work->stream;
+  if (call_error(call)) {
+    // Any further call on this thread could overwrite the error that the program is about to ask for.
+    work_abandon_timer(work);
+    work->event.status = STATUS_FAILED;
+  } else if (timer && !timer->use.is_bound) {
+    activity_tag_end_marker(timer);
+    int status = call->runtime->record_event(timer->end, work->handle);
+    activity_untag_thread(timer);
+    if (!succeeded(call, status)) work_abandon_timer(work);
+  }
+  uint64_t ticket = call_put_event(call, &work->event);
+
+  if ((timer = work->timer)) {
+    timer->use.ticket = ticket;
+    timer->use.call_start_ns = call->start_ns;
+    timer->use.submit_ns = work->waits_inside || call->runtime->launches_block ? call->start_ns : call->end_ns;
+    if (work->holds_lock) {
+      stream->last_submit_ns = call->end_ns;
+      if (timer->use.is_bound) stream->bound_id = stream->id;
+    }
+    Stream *chained = timer->use.is_ordered ? stream : NULL;
+    if (stream->device->chained_stream != chained) stream->device->chained_stream = chained;
+    collector_submit(timer);
+  } else {
+    stream_break_chain(stream);
+  }
+  if (work->holds_lock) pthread_mutex_unlock(&stream->lock);
+}

@@ -1,0 +1,24 @@
+// Times one piece of GPU work around the call that submits it: a launch, a copy, a fill or a replay.
+#pragma once
+#include "streams.h"
+
+typedef struct {
+  Event event;
+  void *handle;
+  bool can_bind;
+  bool waits_inside;  // the GPU may start, and even finish, before the call returns
+  bool may_overtake;  // it need not run in its stream's order
+  // Set here.
+  Stream *stream;
+  Timer *timer;  // NULL if it is not timed
+  bool holds_lock;
+} Work;
+
+// Finds the stream. False if there is nothing to record, because the work is captured, or is dropped and counted.
+bool work_open(Call *call, Work *work, void *passed_stream);
+// Takes a timer, unless the work is not to be timed, and submits its start marker if it needs one.
+void work_begin(Call *call, Work *work);
+// After the call: submits the end marker, and hands the event to the recorder and the timer to the collector.
+void work_end(Call *call, Work *work);
+// Gives back the timer of work that turned out not to be timeable.
+void work_abandon_timer(Work *work);

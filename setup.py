@@ -1,0 +1,48 @@
+"""Builds what runs inside the traced process. The two libraries are plain C and never touch Python."""
+
+import os
+import shlex
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+FLAGS = [
+    *["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread"],
+    *["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers"],
+    *shlex.split(os.environ.get("HIPTRACE_CFLAGS", "")),
+]
+HOOKS = Path("hooks")
+GATE = HOOKS / "gate.c"
+
+
+def library(name: str, sources: list[Path]) -> Extension:
+    return Extension(
+        f"hiptrace.capture.{name}",
+        sorted(map(str, sources)),
+        depends=sorted(map(str, HOOKS.glob("*.h"))),
+        libraries=["dl"],
+        extra_compile_args=[*FLAGS, "-flto"],
+        extra_link_args=[*FLAGS, "-flto=auto", "-Wl,-z,now"],
+        py_limited_api=True,
+    )
+
+
+class BuildHooks(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return str(Path(*fullname.split("."))) + ".so"
+
+    def run(self) -> None:
+        super().run()
+        folder = Path(self.get_ext_fullpath("hiptrace.capture.libhiptrace")).parent
+        self.copy_file(str(HOOKS / "agent.js"), str(folder / "agent.js"))
+
+
+setup(
+    ext_modules=[
+        library("libhiptrace", [path for path in HOOKS.glob("*.c") if path != GATE]),
+        library("libhiptrace-gate", [GATE]),
+    ],
+    cmdclass={"build_ext": BuildHooks},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build": {"build_base": "build/python"}},
+)
