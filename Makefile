@@ -9,7 +9,7 @@ MICROMAMBA ?= micromamba
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGES := build-essential python3-dev python3-venv git hipcc libamdhip64-dev libhsa-runtime-dev \
-	rocm-device-libs openmpi-bin default-jdk-headless xvfb xauth fonts-dejavu-core libegl1 libgl1 \
+	clang-15 rocm-device-libs openmpi-bin default-jdk-headless xvfb xauth fonts-dejavu-core libegl1 libgl1 \
 	libglib2.0-0 libdbus-1-3 libfontconfig1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-image0 \
 	libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0
 

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <iostream>
 #include <map>
@@ -44,6 +45,19 @@ inline hipGraphExec_t instantiate(hipGraph_t graph) {
   hipGraphExec_t executable;
   CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
   return executable;
+}
+
+// Loads libraries/module.hip, which is built beside the program.
+inline hipModule_t load_module(const char* file = "module.hsaco") {
+  hipModule_t module;
+  CHECK(hipModuleLoad(&module, std::filesystem::canonical("/proc/self/exe").replace_filename(file).c_str()));
+  return module;
+}
+
+inline hipFunction_t function_of(hipModule_t module, const char* name) {
+  hipFunction_t function;
+  CHECK(hipModuleGetFunction(&function, module, name));
+  return function;
 }
 
 using Steps = std::map<std::string, std::function<void(long count)>>;

@@ -58,6 +58,10 @@ int main(int argc, char** argv) {
     }},
     {"streams", [&](long count) { while (count--) ticks_on_own_stream(3); }},
     {"device", [&](long ordinal) { CHECK(hipSetDevice(ordinal)); stream = new_stream(); }},
+    {"module", [&](long count) {
+      static const hipFunction_t function = function_of(load_module(), "from_module");
+      while (count--) CHECK(hipModuleLaunchKernel(function, 7, 1, 1, 64, 1, 1, 0, stream, nullptr, nullptr));
+    }},
     {"null", [&](long) { stream = nullptr; }},
     {"reset", [&](long) { CHECK(hipDeviceReset()); stream = new_stream(); }},
     {"start", [&](long) { printf("start %d\n", hipProfilerStart()); (void)hipGetLastError(); }},

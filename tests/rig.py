@@ -53,6 +53,8 @@ class Runtime:
 HIP_5 = Runtime("5.2.3")
 HIP_6 = Runtime("6.3.3")
 RUNTIMES = (HIP_5, HIP_6)
+HIP_7 = Runtime("7")
+"""A stand-in on top of 6.3.3, with only the samples steps, launches, observer and graphs."""
 
 
 class Packet(NamedTuple):
