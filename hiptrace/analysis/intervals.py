@@ -52,7 +52,9 @@ class Union:
 
 
 def union(start_ns: NDArray[Any], end_ns: NDArray[Any]) -> Union:
-    """The intervals may come in any order, but none may end before it starts."""
+    """The intervals may come in any order. One that ends before it starts has no length."""
+    if (end_ns < start_ns).any():
+        end_ns = np.maximum(start_ns, end_ns)
     # Sorting both ends apart changes no instant's count of open intervals, and is far faster than argsort.
     start_ns, end_ns = _sorted(start_ns), _sorted(end_ns)
     is_break = np.ones(len(start_ns) + 1, bool)
@@ -70,8 +72,6 @@ def unions_by(trace: Trace, column: str, mask: Mask) -> dict[int, Union]:
     if not mask.any():
         return {}
     start_ns, end_ns = pick(events.gpu_start_ns, mask), pick(events.gpu_end_ns, mask)
-    if (end_ns < start_ns).any():
-        end_ns = np.maximum(start_ns, end_ns)
     values = trace.ops[column]
     if values.min() == values.max():
         return {int(values[0]): union(start_ns, end_ns)}

@@ -1,0 +1,104 @@
+"""Rules for a host that leaves the GPU idle. What is at stake is the gaps that the fault caused."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hiptrace.analysis.blame import LAUNCH_LATENCY_NS
+from hiptrace.analysis.causes import Cause
+from hiptrace.analysis.columns import gather, ops_of
+from hiptrace.analysis.rules.facts import NO_GAP, REPEATED, Facts, Finding, in_runs, largest
+from hiptrace.analysis.units import count, duration
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Kind, Status
+
+_TINY_NS = 25_000
+_MOST_WORK_A_WAIT = 3
+
+
+def tiny_kernels(facts: Facts) -> Iterator[Finding]:
+    direct = facts.is_kernel & (gather(facts.trace.events.parent, facts.work.row) == NONE)
+    is_paced = facts.caused_by(Cause.LAUNCHING)
+    is_paced |= facts.caused_by(Cause.DISPATCH) & (facts.idle_ns < LAUNCH_LATENCY_NS)
+    continues = direct & (is_paced | (facts.cause == NO_GAP))
+    is_paced[1:] &= direct[:-1] & (facts.duration_ns[:-1] < _TINY_NS)
+    position = np.flatnonzero(is_paced & in_runs(continues, REPEATED))
+    if len(position) < REPEATED:
+        return
+    idle_ns, tiny = gather(facts.idle_ns, position), position - 1
+    worst = tiny[next(largest(gather(facts.trace.ops["name"] + 1, gather(facts.work.op, tiny)), idle_ns))]
+    example = int(worst[len(worst) // 2])
+    name = facts.text(facts.op_at(facts.work.row[example])["name"])
+    yield facts.finding(
+        "tiny-kernels",
+        position,
+        idle_ns.sum(),
+        title="Runs of tiny kernels leave the GPU waiting for launches",
+        evidence=f"{count(len(tiny), 'kernel')} ran for {duration(gather(facts.duration_ns, tiny).mean())} on "
+        f"average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}.",
+        remedy="Fuse these kernels, or capture the sequence once and replay it with hipGraphLaunch.",
+        example=example,
+    )
+
+
+def wait_per_launch(facts: Facts) -> Iterator[Finding]:
+    position = np.flatnonzero(facts.caused_by(Cause.WAIT))
+    position = position[np.diff(position, prepend=0) <= _MOST_WORK_A_WAIT]
+    waits, idle_ns = gather(facts.blamed_row, position), gather(facts.idle_ns, position)
+    for own in facts.by_call_site(gather(facts.trace.events.op, waits), idle_ns):
+        if len(own) >= REPEATED:
+            row, stake_ns = int(waits[own[len(own) // 2]]), idle_ns[own].sum()
+            yield facts.finding(
+                "wait-per-launch",
+                position[own],
+                stake_ns,
+                title="The host waits after every launch",
+                evidence=f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied the "
+                f"queue, and the GPU then idled for {duration(stake_ns / len(own))} on average.",
+                remedy="Wait once, where the host reads a result. Work on one stream already runs in order.",
+                row=row,
+            )
+
+
+def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
+    position = np.flatnonzero(facts.caused_by(Cause.ALLOCATION))
+    frees = int(facts.op_counts[ops_of(facts.trace, Kind.FREE), Status.DONE].sum())
+    calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
+    for own in facts.by_call_site(facts.trace.events.op[calls], idle_ns):
+        if min(len(own), frees) >= REPEATED:
+            row, stake_ns = int(calls[own[len(own) // 2]]), idle_ns[own].sum()
+            yield facts.finding(
+                "allocation-in-loop",
+                position[own],
+                stake_ns,
+                title="Memory is allocated and freed in the steady loop",
+                evidence=f"The GPU idled {count(len(own), 'time')}, for {duration(stake_ns / len(own))} on "
+                f"average, around {facts.text(facts.op_at(row)['api'])}. A free also waits for the GPU.",
+                remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and "
+                "hipFreeAsync.",
+                row=row,
+            )
+
+
+def host_work(facts: Facts) -> Iterator[Finding]:
+    position = np.flatnonzero(facts.caused_by(Cause.HOST_WORK))
+    calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
+    for own in facts.by_call_site(facts.trace.events.op[calls], idle_ns):
+        if len(own) >= REPEATED:
+            longest = own[idle_ns[own].argmax()]
+            yield facts.finding(
+                "host-work",
+                position[own],
+                idle_ns[own].sum(),
+                title="The GPU idles while the host runs its own code",
+                evidence=f"{count(len(own), 'gap')} of {duration(idle_ns[own].mean())} on average, and "
+                f"{duration(idle_ns[longest])} at most, passed outside the runtime before a call of "
+                f"{facts.text(facts.op_at(calls[longest])['api'])}.",
+                remedy="Queue the GPU's next work before the host starts on its own, or find the slow host "
+                "code with a CPU profiler.",
+                example=int(position[longest]),
+                row=int(calls[longest]),
+                upper_bound=True,
+            )
