@@ -31,8 +31,8 @@ function loadLibrary(bytes) {
   const low = libc('memfd_create', 'int', ['pointer', 'uint'])(text(LIBRARY_NAME), MFD_CLOEXEC);
   const fd = libc('fcntl', 'int', ['int', 'int', '...', 'int'])(low, 1030 /* F_DUPFD_CLOEXEC */, 100);
   libc('close', 'int', ['int'])(low);
+  libc('write', 'long', ['int', 'pointer', 'ulong'])(fd, bytes.unwrap(), bytes.byteLength);
   const path = `/proc/self/fd/${fd}`;
-  File.writeAllBytes(path, bytes);
   const handle = dlopen(text(path), RTLD_NOW | RTLD_NODELETE);
   if (handle.isNull()) throw new Error(libc('dlerror', 'pointer', [])().readUtf8String());
   return handle;
@@ -88,9 +88,23 @@ function install() {
   return failed;
 }
 
+let installReport;
+const installAndWatch = new NativeCallback(() => {
+  installReport = text(install().join(', '));
+  setImmediate(() => Process.attachModuleObserver({
+    onAdded(module) {
+      if (planModule(module)) install();
+    },
+    onRemoved: () => forgetAddresses(),
+  }));
+  return installReport;
+}, 'pointer', []);
+
+// Unloading a script frees its trampolines under the threads that are in them, so this one is made eternal before it
+// patches anything. That ends its RPC, so a second copy of it then calls the first.
 rpc.exports = {
   // ownFunctions: the link-time addresses of the HIP entry points that the executable defines itself.
-  // Returns the addresses that install will patch, or null if the process had the hooks already.
+  // Returns the functions to be patched and the address to call for that, or null if the process had the hooks already.
   prepare(ownFunctions, bytes) {
     const resident = Process.enumerateModules().find(module => module.findExportByName('hiptrace_open') !== null);
     library = resident ? dlopen(text(resident.path), RTLD_LAZY | RTLD_NOLOAD) : loadLibrary(bytes);
@@ -106,17 +120,11 @@ rpc.exports = {
       const bias = base.add(16).readU16() === 2 /* ET_EXEC */ ? NULL : base;
       planRuntime('hip', new Map(own.map(([name, address]) => [name, bias.add(address)])));
     }
-    return plannedHooks().map(hook => hook.readPointer());
+    return [plannedHooks().map(hook => hook.readPointer()), installAndWatch];
   },
 
-  install,
+  callInstall: address => new NativeFunction(ptr(address), 'pointer', [])().readUtf8String(),
 
-  watch() {
-    Process.attachModuleObserver({
-      onAdded(module) {
-        if (planModule(module)) install();
-      },
-      onRemoved: () => forgetAddresses(),
-    });
-  },
+  // Resolves once all that was put off has run.
+  settle: () => new Promise(resolve => setTimeout(resolve)),
 };

@@ -1,0 +1,94 @@
+"""The ring as hooks/ring.h lays it out. A test holds the two together."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+MAGIC = int.from_bytes(b"HTRING01", "little")
+SLOTS = 1 << 19
+SKIP_SLOTS = 1 << 16
+BRANCH_STREAM = 1 << 31
+
+
+class Type(IntEnum):
+    EVENT = 0
+    RETURN = 1
+    RESULTS = 2
+    FACT = 3
+    TEXT = 4
+
+
+class Fact(IntEnum):
+    TEXT = 0
+    KERNEL = 1
+    SITE = 2
+    THREAD = 3
+    DEVICE = 4
+    STREAM = 5
+    STREAM_NAME = 6
+    RUNTIME = 7
+    PAUSE = 8
+    IMAGE = 9
+    IMAGE_FILE = 10
+    NOTE = 11
+
+
+def _struct(size: int, **fields: tuple[int, Any]) -> np.dtype[np.void]:
+    """Fields may overlap, as in a union."""
+    offsets, formats = zip(*fields.values(), strict=True)
+    return np.dtype({"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": size})
+
+
+EVENT = _struct(
+    72,
+    kind=(0, "u1"),
+    status=(1, "u1"),
+    direction=(2, "u1"),
+    host_memory=(3, "u1"),
+    blocking=(4, "u1"),
+    device=(5, "u1"),
+    api=(6, "u2"),
+    error=(8, "u4"),
+    tid=(12, "u4"),
+    stream=(16, "u4"),
+    name=(20, "u4"),
+    site=(24, "u4"),
+    shared_bytes=(28, "u4"),
+    grid=(32, "3u4"),
+    block=(44, "3u4"),
+    bytes=(32, "u8"),
+    link=(40, "u8"),
+    start_ns=(56, "i8"),
+    end_ns=(64, "i8"),
+)
+EVENT_KEY_WORDS = 14
+"""An event's 32-bit words before its times: all that makes up its op."""
+RETURN = _struct(72, ticket=(0, "u8"), end_ns=(8, "i8"), error=(16, "u4"), by_id=(20, "u4"))
+RESULT = _struct(24, ticket=(0, "u8"), start_ns=(8, "i8"), duration_ns=(16, "u8"), method=(23, "u1"))
+DURATION_MASK = (1 << 56) - 1
+FACT = _struct(72, what=(0, "u4"), text_bytes=(4, "u4"), numbers=(8, "8i8"))
+RECORD = _struct(80, stamp=(0, "u4"), type=(4, "u1"), count=(5, "u1"), epoch=(6, "u2"), text=(8, "V72"))
+HEADER = _struct(
+    4096,
+    magic=(0, "u8"),
+    epoch=(8, "u4"),
+    last_epoch=(12, "u4"),
+    paused=(16, "u4"),
+    no_timing=(20, "u4"),
+    overhead_ppm=(24, "u4"),
+    tail=(32, "u8"),
+    head=(64, "u8"),
+    dropped_launches=(128, "u8"),
+    dropped_others=(136, "u8"),
+    adjusted_times=(144, "u8"),
+    registered_kernels=(152, "u8"),
+    registered_variables=(160, "u8"),
+    first_drop_ns=(168, "i8"),
+    last_drop_ns=(176, "i8"),
+)
+SKIP_OFFSET = HEADER.itemsize
+RECORDS_OFFSET = SKIP_OFFSET + 4 * SKIP_SLOTS
+RING_BYTES = RECORDS_OFFSET + RECORD.itemsize * SLOTS

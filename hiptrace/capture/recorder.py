@@ -1,0 +1,132 @@
+"""The loop that moves records from the rings to the file."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from hiptrace.capture import layout
+from hiptrace.capture.lookups import Lookups
+from hiptrace.capture.options import Options
+from hiptrace.capture.source import Source
+from hiptrace.capture.store import MAX_EVENTS, Store
+from hiptrace.capture.targets import Target, Targets
+from hiptrace.trace.errors import HiptraceError
+
+_TICK_S = 0.01
+# Long batches compress and load better. The longest is what a killed recorder can lose.
+_FLUSH_S, _FOLLOWED_FLUSH_S = 0.5, 0.05
+_FLUSH_RECORDS = layout.SLOTS // 16
+_RESULT_WAIT_S = 0.2
+_INJECTION_WAIT_S = 1.0
+
+
+class Recorder:
+    def __init__(self, fd: int, origin_ns: int, targets: Targets, options: Options, lookups: Lookups) -> None:
+        self.store = Store(fd, origin_ns)
+        self._targets, self._options, self._lookups = targets, options, lookups
+        self.sources: dict[int, Source] = {}
+        self.hooked_count = self.registered_kernels = self.registered_variables = 0
+        self.failure: str | None = None
+        """Why the file could not be written to the end."""
+        self._flushed_s = self._began_s = time.monotonic()
+
+    def step(self, on_named: Callable[[Target], None] = lambda target: None) -> bool:
+        """Does what is due, and waits a moment. False once the recording has run its course."""
+        self._targets.bell.clear()
+        options, elapsed_s = self._options, self.store.now_ns() / 1e9
+        for target in self._targets.hooked():
+            self._admit(target, is_due=elapsed_s >= options.delay_s)
+            if target.is_named:
+                on_named(target)
+        for source in list(self.sources.values()):
+            if source.has_ended or source.is_corrupt:
+                self._retire(source)
+            elif not source.is_armed and elapsed_s >= options.delay_s:
+                source.arm()
+        now_s = time.monotonic()
+        interval_s = _FOLLOWED_FLUSH_S if self.store.writer.is_followed else _FLUSH_S
+        # The first records go out at once.
+        is_due = now_s - self._flushed_s >= min(interval_s, (now_s - self._began_s) / 4)
+        if is_due or any(not 0 <= source.ring.backlog < _FLUSH_RECORDS for source in self.sources.values()):
+            self._flush()
+        else:
+            self._targets.bell.wait(_TICK_S)
+        if self.store.event_count >= MAX_EVENTS:
+            self.store.note("The recording ended at the limit of 2.1 billion events in one trace.")
+            return False
+        start_s = max(self._began_s, self.store.origin_ns / 1e9 + options.delay_s)
+        is_over = (
+            self.hooked_count and options.duration_s and time.monotonic() >= start_s + options.duration_s
+        )
+        return not is_over and not self.failure
+
+    def finish(self, lookup_wait_s: float) -> None:
+        for source in self.sources.values():
+            source.ring.disarm()
+        self._targets.close(_INJECTION_WAIT_S)
+        deadline_s = time.monotonic() + _RESULT_WAIT_S
+        while self.sources and not self.failure and time.monotonic() < deadline_s:
+            # Also lets the calls that were under way return.
+            time.sleep(_TICK_S if any(not source.has_ended for source in self.sources.values()) else 0)
+            self._flush()
+            if all(source.has_ended or not source.decoder.awaits_results for source in self.sources.values()):
+                break
+        for source in list(self.sources.values()):
+            self._retire(source)
+        self._flush()
+        self._lookups.apply_answers(lookup_wait_s)
+        self._lookups.close()
+
+    def close(self) -> None:
+        self._flush()
+        with self._writing():
+            if not self.failure:
+                self.store.writer.finish()
+        self.store.writer.close()
+
+    def _admit(self, target: Target, *, is_due: bool) -> None:
+        pid, known = target.pid, self.sources.get(target.pid)
+        try:
+            if known and target.ring_path and known.ring.inode != target.ring_path.stat().st_ino:
+                self._retire(known)  # It has called exec.
+            if target.ring_path and pid not in self.sources:
+                if target.visitor:
+                    target.visitor.hold()
+                is_late = not (target.visitor and target.visitor.is_waiting)
+                source = Source(pid, target.ring_path, is_late, self.store, self._lookups, self._options)
+                self.sources[pid] = source
+                if not self.hooked_count:
+                    self._began_s = time.monotonic()
+                self.hooked_count += 1
+                if is_due:
+                    source.arm()
+        except HiptraceError as error:
+            target.error = error
+        except OSError as error:
+            target.error = HiptraceError(f"Cannot attach to {pid}: {error.strerror}. It may have just ended.")
+        for text in [*target.notes, *([str(target.error)] if target.error else [])]:
+            self.store.note(text)
+
+    def _retire(self, source: Source) -> None:
+        self.registered_kernels += int(source.ring.header["registered_kernels"])
+        self.registered_variables += int(source.ring.header["registered_variables"])
+        source.finish()
+        del self.sources[source.pid]
+
+    def _flush(self) -> None:
+        self._flushed_s = time.monotonic()
+        for source in self.sources.values():
+            source.drain()
+        self._lookups.apply_answers()
+        with self._writing():
+            if not self.failure:
+                self.store.flush()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = error.strerror

@@ -1,0 +1,83 @@
+"""hiptrace attach."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from hiptrace.capture import processes
+from hiptrace.cli import recording
+from hiptrace.cli.recording import STOP_SIGNAL, Request
+
+if TYPE_CHECKING:
+    from hiptrace.capture.targets import Target
+
+_LOOKUP_WAIT_S = 0.25
+
+
+@click.command("attach")
+@click.argument("pids", nargs=-1, required=True, type=click.IntRange(1, 2**22), metavar="PID...")
+@click.option("--children", is_flag=True, help="Also trace their descendants that use a GPU, now or later.")
+@recording.recording_options
+def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
+    """Trace running processes, which need no preparation, until Ctrl+C. They go on unharmed.
+
+    \b
+      hiptrace attach 4242 --duration 10
+    """
+    from hiptrace.capture.lookups import Lookups
+    from hiptrace.capture.region import READY
+    from hiptrace.capture.targets import Targets
+
+    origin_ns = time.monotonic_ns()
+    destination = request.destination(processes.name_of(pids[0]) or "process", pids[0])
+    stops: list[int] = []
+    for number in (STOP_SIGNAL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, frame: stops.append(received))
+    recording.prepare_recorder_process()
+    targets = Targets(pids, pids if children else [], None)
+
+    from hiptrace.capture.recorder import Recorder
+
+    recorder = Recorder(destination.trace.fd, origin_ns, targets, request.options, Lookups())
+    awaited, refused = set(pids), []
+
+    def announce(target: Target) -> None:
+        awaited.discard(target.pid)
+        if target.error:
+            refused.append(target.pid)
+            recording.say(str(target.error))
+            return
+        destination.trace.keep()
+        name = processes.name_of(target.pid)
+        click.echo(f"{READY} {name!r} ({target.pid}). Ctrl+C ends the recording, not the program.", err=True)
+
+    while awaited and not stops and not recorder.failure:
+        recorder.step(announce)
+    if not recorder.hooked_count:
+        recorder.finish(0)
+        destination.trace.discard()
+        sys.exit(2)
+    if request.gui:
+        recording.open_viewer(destination.trace.path)
+    with contextlib.ExitStack() as stack:
+        refresh: Callable[[], None] = lambda: None  # noqa: E731
+        if sys.stderr.isatty() and not request.quiet:
+            from rich.console import Console
+
+            from hiptrace.cli.live import live_table
+
+            refresh = stack.enter_context(live_table(recorder.store, Console(stderr=True)))
+        while recorder.step() and recorder.sources and not stops:
+            refresh()
+    recorder.finish(_LOOKUP_WAIT_S)
+    recording.explain_if_empty(recorder, request)
+    recorder.close()
+    recording.conclude(recorder, destination, request)
+    sys.exit(2 if refused or recorder.failure else 0)

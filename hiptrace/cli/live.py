@@ -1,0 +1,69 @@
+"""The recorder's running totals as text: live in a terminal, and at the end of a very long recording."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from hiptrace.analysis.stats import labels
+from hiptrace.analysis.units import count, duration, percent
+from hiptrace.capture.store import Store
+from hiptrace.cli.summary import MODELLED, SPREAD, TOP_ROWS, accounts_line, stats_table
+from hiptrace.cli.tables import line, width_of
+
+_REFRESH_NS = 500_000_000
+_WINDOW_REFRESHES = 4
+# Results reach the tally this long after their work at most, so the busy share looks no nearer than that.
+_LAG_NS = 600_000_000
+
+
+def tally_lines(store: Store, width: int | None, *, is_final: bool, top: int = TOP_ROWS) -> list[Text]:
+    catalog, rows = store.catalog, store.tally.kernels(store.catalog)
+    spread = {title: cell for title, cell in SPREAD.items() if title != "Median"}
+    lines = stats_table("Kernel", labels(rows), rows, spread, width, top) if rows else []
+    accounts = store.tally.accounts(catalog)
+    lines.append(line(accounts_line(accounts)))
+    remarks = ["Totals are of the timed launches alone."] * bool(accounts.untimed and accounts.timed)
+    remarks += [MODELLED] * any(device.modelled for device in catalog.devices)
+    if is_final:
+        if in_flight := store.tally.in_flight:
+            names = ", ".join(catalog.names[name].short for name in list(in_flight)[:top])
+            lines.append(line(f"In flight at the end (the oldest on each stream): {names}", "bold red"))
+        remarks += [note.text for note in catalog.notes]
+        remarks.append("This trace is long, so medians, busy time and the rest are left to `hiptrace stats`.")
+    return lines + [line(text, "yellow") for text in remarks]
+
+
+@contextlib.contextmanager
+def live_table(store: Store, console: Console) -> Iterator[Callable[[], None]]:
+    """Gives a function to call often."""
+    store.tally.watches_busy = True
+    history = deque([(store.now_ns(), 0)], maxlen=_WINDOW_REFRESHES + 1)
+
+    def refresh() -> None:
+        now_ns = store.now_ns()
+        if now_ns - history[-1][0] < _REFRESH_NS:
+            return
+        history.append((now_ns, store.tally.accounts(store.catalog).launched))
+        (then_ns, before), (_, launched) = history[0], history[-1]
+        facts = [
+            duration(now_ns),
+            f"{count(round((launched - before) * 1e9 / (now_ns - then_ns)))} launches/s",
+        ]
+        for device, share in store.tally.busy_shares(then_ns - _LAG_NS, now_ns - _LAG_NS).items():
+            if device >= 0:
+                facts.append(f"GPU {store.catalog.devices[device].ordinal} busy {percent(share)}")
+        top = max(3, min(TOP_ROWS, console.height - 10))
+        lines = [
+            line(", ".join(facts), "bold"),
+            *tally_lines(store, width_of(console), is_final=False, top=top),
+        ]
+        live.update(Text("\n").join(lines), refresh=True)
+
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield refresh

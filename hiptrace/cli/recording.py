@@ -1,0 +1,192 @@
+"""What `run` and `attach` share: their options, their output file and their last words."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hiptrace.capture.options import Options
+from hiptrace.capture.output import Output, check_replaceable, expand
+
+if TYPE_CHECKING:
+    from hiptrace.capture.recorder import Recorder
+
+STOP_SIGNAL = signal.SIGUSR1
+_EXPORTED_SUFFIXES = (".json", ".json.gz", ".csv", ".parquet")
+# Reading more than this back for the full summary would make the end of a recording slow.
+_MAX_SUMMARISED_EVENTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    output: str | None
+    force: bool
+    gui: bool
+    quiet: bool
+
+    def destination(self, program: str, pid: int) -> Destination:
+        path = expand(self.output, program, pid)
+        if not path.name.endswith(_EXPORTED_SUFFIXES):
+            return Destination(Output.create(path, self.force), None)
+        # Recorded as a trace first, which survives whatever ends the recording.
+        check_replaceable(path, self.force)
+        return Destination(Output.create(path.with_name(f"{path.name}.hiptrace"), self.force), path)
+
+
+@dataclass(frozen=True)
+class Destination:
+    trace: Output
+    export_path: Path | None
+
+
+def _pattern(ctx: click.Context, option: click.Parameter, text: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if text is None else re.compile(text)
+    except re.error as error:
+        raise click.BadParameter(f"{error}. Put \\ before a character that is meant literally.") from error
+
+
+def recording_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a Request as its first argument."""
+
+    @click.option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="The trace [default: PROGRAM-PID.hiptrace], or an export if it ends in .json, .json.gz, .csv or "
+        ".parquet. May hold {host}, {rank}, {pid} and {program}.",
+    )
+    @click.option("--force", is_flag=True, help="Replace the file if it exists.")
+    @click.option("--gui", is_flag=True, help="Show the timeline while recording.")
+    @click.option("-q", "--quiet", is_flag=True, help="Print no table or summary.")
+    @click.option(
+        "--delay",
+        "delay_s",
+        type=click.FloatRange(0),
+        default=0,
+        metavar="SECONDS",
+        help="Begin this much later.",
+    )
+    @click.option(
+        "--duration",
+        "duration_s",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="Record this long. The program goes on.",
+    )
+    @click.option(
+        "--paused", is_flag=True, help="Begin at the program's hipProfilerStart or roctxProfilerResume."
+    )
+    @click.option(
+        "--kernel", callback=_pattern, metavar="REGEX", help="Time these kernels; count the others."
+    )
+    @click.option("--no-timing", "timing", flag_value=False, default=True, help="Count launches; time none.")
+    @click.option(
+        "--overhead",
+        "overhead_percent",
+        type=click.FloatRange(0, 100, min_open=True),
+        metavar="PERCENT",
+        help="Time only as many launches as slow the program by this much, and estimate the totals.",
+    )
+    @functools.wraps(command)
+    def with_request(**given: Any) -> None:
+        options = Options(**{field.name: given.pop(field.name) for field in dataclasses.fields(Options)})
+        request = Request(options, *(given.pop(name) for name in ("output", "force", "gui", "quiet")))
+        if request.gui:
+            from hiptrace.gui.preflight import check_qt
+
+            check_qt(need_display=True)
+        command(request, **given)
+
+    return with_request
+
+
+def prepare_recorder_process() -> None:
+    # BLAS is never used, and its threads would spin on the cores that the program needs.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def open_viewer(path: Path) -> None:
+    command = [sys.executable, "-P", "-m", "hiptrace", "view", "--recorder", str(os.getpid()), "--", path]
+    null = subprocess.DEVNULL
+    subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
+
+
+def say(text: str) -> None:
+    click.echo(f"hiptrace: {text}", err=True)
+
+
+def conclude(recorder: Recorder, destination: Destination, request: Request) -> None:
+    """Prints the summary and makes the export."""
+    from rich.console import Console
+
+    from hiptrace.cli.live import tally_lines
+    from hiptrace.cli.summary import print_summary
+    from hiptrace.cli.tables import show, width_of
+    from hiptrace.trace.reader import read_trace
+
+    path, console = destination.trace.path, Console(stderr=True)
+    if recorder.failure:
+        say(
+            f"Cannot write {path}: {recorder.failure}. The recording ended there and the program was left to "
+            "go on. What was written before can be read. Free some space, or name another file with -o."
+        )
+        return
+    if not request.quiet and recorder.store.event_count > _MAX_SUMMARISED_EVENTS:
+        show(console, tally_lines(recorder.store, width_of(console), is_final=True))
+    elif not request.quiet:
+        print_summary(read_trace(path), console)
+    if destination.export_path:
+        from hiptrace.cli.inputs import progress_bar
+        from hiptrace.formats.export import export
+
+        with progress_bar("Exporting") as progress:
+            export(read_trace(path), destination.export_path, progress=progress, force=request.force)
+        if not request.gui:
+            path.unlink()
+        path = destination.export_path
+    if not request.quiet:
+        verbs = ("view", "stats" if recorder.store.event_count > _MAX_SUMMARISED_EVENTS else "advise")
+        commands = " or ".join(f"`hiptrace {verb} {shlex.quote(str(path))}`" for verb in verbs)
+        say(f"wrote {path}." + f" Next: {commands}" * bool(recorder.store.event_count))
+
+
+def explain_if_empty(recorder: Recorder, request: Request) -> None:
+    from hiptrace.analysis.units import count
+
+    store, options = recorder.store, request.options
+    if store.tally.accounts(store.catalog).launched or store.tally.replays:
+        return
+    if not recorder.hooked_count:
+        reason = (
+            "no process could be hooked."
+            if store.catalog.notes
+            else "the program did not use HIP or CUDA. A program that is static, setuid or started through a "
+            "daemon is not followed: trace that with `hiptrace attach`."
+        )
+    elif options.paused or options.delay_s:
+        reason = "none ran while recording was on. Check --delay, and that --paused meets a hipProfilerStart."
+    elif not store.catalog.processes:
+        reason = (
+            "no HIP or CUDA call was seen. If the program defines HIP's entry points itself, the optimiser "
+            "may have inlined them: build them with -O0 or noinline, and do not strip it."
+        )
+    else:
+        reason = "the program launched none while it was traced."
+    if recorder.registered_kernels:
+        kernels, variables = recorder.registered_kernels, recorder.registered_variables
+        reason += f" It registered {count(kernels, 'kernel')} and {count(variables, 'variable')}."
+    store.note(f"The trace has no kernels: {reason}")
