@@ -14,7 +14,9 @@ for line in sys.stdin:
         case ["open", path]:
             libraries[path] = ctypes.CDLL(path)
         case ["launch", path, count]:
-            print(libraries[path].launch(int(count)), ctypes.cast(libraries[path].launch, ctypes.c_void_p).value)
+            print(
+                libraries[path].launch(int(count)), ctypes.cast(libraries[path].launch, ctypes.c_void_p).value
+            )
         case ["close", path]:
             _ctypes.dlclose(libraries.pop(path)._handle)
     print("done", flush=True)

@@ -1,0 +1,121 @@
+"""Durations and places on the timeline, against the GPU's own log."""
+
+from collections import Counter
+from statistics import median
+
+import pytest
+
+from hiptrace.trace.model import Method, Status
+from tests import rig
+from tests.recording.lab import on, on_all, on_both
+
+
+def start_errors_ns(lab, recording):
+    pairs = zip(recording.kernels, rig.read_kernels(lab.log), strict=True)
+    return [
+        abs(kernel.gpu_start_ns - recording.from_boottime_ns(packet.start_ns)) for kernel, packet in pairs
+    ]
+
+
+@on_all
+@pytest.mark.parametrize("steps", ["tick=3000", "idle=500", "null tick=3000"])
+def test_durations_on_busy_and_idle_streams(lab, steps):
+    recording = lab.record("steps", *steps.split(), "sync")
+    assert median(lab.assert_matches_log(recording)) <= 500
+    allowed = {Method.BOUND} if lab.runtime == rig.HIP_6 else {Method.MARKERS, Method.CHAINED}
+    assert {each.method for each in recording.kernels} <= allowed
+
+
+@pytest.mark.parametrize("steps", ["tick=5000", "idle=2000", "module=5000"])
+def test_bound_events_add_next_to_no_packets(lab, steps):
+    lab.start("steps", steps, "sync").finish()
+    untraced = len(rig.read_packets(lab.log))
+    lab.forget_packets()
+    recording = lab.record("steps", steps, "sync")
+    assert len(rig.read_packets(lab.log)) - untraced <= 0.05 * recording.count(Status.TIMED)
+
+
+@on(rig.HIP_5, rig.HIP_7)
+def test_the_bias_of_markers_is_measured_not_assumed(lab):
+    lab.configure(VGPU_BARRIER_NS=4200)
+    assert median(lab.assert_matches_log(lab.record("steps", "tick=1000", "sync"))) <= 500
+
+
+@on_both
+def test_kernels_lie_where_they_ran(lab):
+    recording = lab.record("steps", "idle=300", "tick=300", "sync")
+    assert median(start_errors_ns(lab, recording)) < 20_000
+
+
+@on_both
+@pytest.mark.parametrize("ppm", [-2000, 2000])
+def test_a_drifting_clock_is_followed(lab, ppm):
+    """In these 4 s the clocks part by 8 ms, as real ones do in some minutes."""
+    lab.configure(VGPU_DRIFT_PPM=ppm)
+    recording = lab.record("steps", *["idle=5", "sleep=100"] * 40)
+    recording.assert_in_order()
+    assert median(start_errors_ns(lab, recording)[-50:]) < 500_000
+
+
+def test_a_long_kernel_keeps_its_duration_to_a_floats_precision(lab):
+    slow, *ticks = lab.record("steps", "slow=1500", "tick=20", "sync").kernels
+    assert slow.duration_ns == pytest.approx(1.5e9, abs=250)
+    assert [each.duration_ns for each in ticks] == pytest.approx(
+        [1000 * each.grid_x for each in ticks], abs=10
+    )
+
+
+@on_both
+def test_threads_streams_and_devices(lab):
+    lab.configure(VGPU_COUNT=2)
+    recording = lab.record("steps", "threads=500", "streams=40", "device=1", "tock=30", "sync")
+    lab.assert_matches_log(recording)
+    assert sorted(Counter(each.thread for each in recording.kernels).values()) == [150, 500, 500, 500, 500]
+    # A stream's handle is soon reused, and each new stream is a stream of its own all the same.
+    assert Counter(Counter(each.stream for each in recording.kernels).values()) == {500: 4, 3: 40, 30: 1}
+    devices = recording.trace.devices
+    assert {(each.ordinal, each.arch, each.compute_units, each.wave_size) for each in devices} == {
+        (0, "gfx90a", 104, 64),
+        (1, "gfx90a", 104, 64),
+    }
+    assert all(each.modelled for each in devices)
+    assert lab.runtime.version[:3] in recording.trace.processes[0].runtime
+
+
+@on_both
+def test_results_arrive_though_the_program_never_synchronises(lab):
+    program = lab.run("steps").ready()
+    program.step("tick=400")
+    lab.follow_until(lambda recording: recording.count(Status.TIMED) == 400, "all are timed")
+    program.finish()
+
+
+@on_both
+def test_work_in_flight_at_exit_is_collected(lab):
+    recording = lab.record("steps", "slow=100", "tick=50")
+    assert recording.names() == {"slow": 1, "tick": 50}
+
+
+@on_both
+def test_a_launch_never_waits_for_the_gpu(lab):
+    program = lab.run("steps").ready()
+    program.step("endless", "tick=300", "module=100")
+    program.send("_exit=0")
+    program.finish()
+    assert lab.recording().names(Status.UNFINISHED) == {"endless": 1, "tick": 300, "from_module": 100}
+
+
+@on_both
+def test_a_device_reset_is_survived(lab):
+    recording = lab.record("steps", *["tick=50", "sync", "reset", "tock=20", "sync", "reset"] * 2)
+    lab.assert_matches_log(recording)
+
+
+@on_both
+def test_the_demo(lab):
+    program = lab.run("demo").finish()
+    recording = lab.recording()
+    if lab.runtime == rig.HIP_6:
+        lab.assert_matches_log(recording)
+    assert "matmul" in program.errors and "modelled" in program.errors and "hiptrace view" in program.errors
+    assert f"launched {recording.count()} = timed {recording.count()} + failed 0" in program.errors
