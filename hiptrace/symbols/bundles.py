@@ -15,7 +15,6 @@ COMPRESSED_MAGIC = b"CCOB"
 SECTIONS = (".hip_fatbin", ".kernel")
 _MAX_ENTRIES = 1024
 _MAX_ID_BYTES = 1024
-_MAX_UNPACKED_BYTES = 1 << 33
 _MAX_DAMAGED_BUNDLES = 1000
 
 _START = re.compile(PLAIN_MAGIC + rb"|CCOB.\0[\0\1]\0", re.DOTALL)
@@ -28,14 +27,29 @@ _METHODS = ("zlib", "zstd")
 _WRAPPER = struct.Struct("<I20x")
 _EXTERNAL_MAGIC = 0x4B504948  # "HIPK"
 _TARGET = re.compile(r"-((?:gfx|sm_|amdgcnspirv).*)")
+_GENERIC_TARGETS = {
+    "gfx9-generic": r"gfx90[02469c]",
+    "gfx9-4-generic": r"gfx9[45]\d",
+    "gfx10-1-generic": r"gfx101\d",
+    "gfx10-3-generic": r"gfx103\d",
+    "gfx11-generic": r"gfx11\d\d",
+    "gfx12-generic": r"gfx120\d",
+}
 
 Read = Callable[[int, int], memoryview]
 
 
 def target_of(identifier: str) -> str:
-    """Such as "gfx90a:xnack-" for "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-", and nothing for the host's entry."""
+    """Such as "gfx90a:xnack-" for "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-". The host's entry has none."""
     match = _TARGET.search(identifier)
     return match[1] if match else ""
+
+
+def fits(target: str, arch: str) -> bool:
+    """Whether code for the target runs on a GPU such as "gfx90a", leaving features like xnack aside."""
+    processor = target.partition(":")[0]
+    family = _GENERIC_TARGETS.get(processor)
+    return processor == arch or bool(family and re.fullmatch(family, arch))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +84,7 @@ class Bundle:
         position = _OPENING.size
         for _ in range(count):
             offset, size, id_bytes = _ENTRY.unpack(read(position, _ENTRY.size))
-            if id_bytes > _MAX_ID_BYTES or offset + size > _MAX_UNPACKED_BYTES:
+            if id_bytes > _MAX_ID_BYTES:
                 raise CorruptError("its list of entries is damaged")
             identifier = str(read(position + _ENTRY.size, id_bytes), errors="replace")
             entries.append(Entry(identifier, offset, size))

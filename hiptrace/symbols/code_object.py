@@ -36,7 +36,7 @@ class KernelInfo:
     wave_size: int = NONE
 
 
-class Kernel(msgspec.Struct, rename=lambda field: f".{field}", gc=False):
+class Kernel(msgspec.Struct, rename=lambda field: f".{field}", frozen=True, gc=False):
     """Decoding into these fields skips the lists of arguments, which are nine tenths of the metadata."""
 
     name: str

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from hiptrace.symbols.image import CorruptError
 
-MAX_PART_BYTES = 1 << 30
+_MAX_PART_BYTES = 1 << 30
+_MAX_RATIO = 1000
+_ANY_RATIO_BYTES = 1 << 26
 _CHUNK_BYTES = 1 << 20
 
 
@@ -17,12 +19,15 @@ class Inflater:
         # Arrow's "gzip" reads zlib streams too.
         self._stream = pa.CompressedInputStream(pa.BufferReader(packed), "zstd" if is_zstd else "gzip")
         self._position = 0
+        self._limit_bytes = max(_MAX_RATIO * len(packed), _ANY_RATIO_BYTES)
 
     def read(self, offset: int, size: int) -> memoryview:
         if offset < self._position:
             raise CorruptError("its parts overlap")
-        if size > MAX_PART_BYTES:
-            raise CorruptError(f"it unpacks to more than the limit of {MAX_PART_BYTES >> 30} GiB")
+        if size > _MAX_PART_BYTES:
+            raise CorruptError(f"it claims to unpack to over {_MAX_PART_BYTES >> 30} GiB")
+        if offset + size > self._limit_bytes:
+            raise CorruptError(f"it claims to unpack to over {_MAX_RATIO} times its size")
         while self._position < offset:
             self._chunk(offset)
         part = bytearray()

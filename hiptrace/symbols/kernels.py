@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hiptrace.symbols.bundles import Bundle, Container, iter_bundles
+from hiptrace.symbols.bundles import Bundle, Container, fits, iter_bundles
 from hiptrace.symbols.code_object import Kernel, KernelInfo, read_kernels
 from hiptrace.symbols.image import CorruptError, ElfImage, cached_by_file, map_file
 from hiptrace.symbols.mangling import without_suffix
@@ -20,15 +20,6 @@ _MAX_UNREAD_MODULES = 64
 _MAX_UNREAD_BYTES = 1 << 28
 
 Kernels = dict[str, Kernel]
-
-
-def _fits(target: str, arch: str) -> bool:
-    """A generic target such as gfx11-generic or gfx9-4-generic runs on every GPU of its family."""
-    processor = target.partition(":")[0]
-    if not processor.endswith("-generic"):
-        return processor == arch
-    family = processor.removesuffix("-generic").replace("-", "")
-    return arch[:-2] == family or arch[:-1] == family or (family, arch) == ("gfx94", "gfx950")
 
 
 def _by_name(kernels: list[Kernel]) -> Kernels:
@@ -45,7 +36,7 @@ def _read_bundle(bundle: Bundle, arch: str | None) -> dict[str, Kernels]:
     with contextlib.suppress(CorruptError):
         entries, read = bundle.open()
         for entry in entries:
-            if entry.target and (arch is None or _fits(entry.target, arch)):
+            if entry.target and (arch is None or fits(entry.target, arch)):
                 with contextlib.suppress(CorruptError):
                     found[entry.target] = _by_name(read_kernels(ElfImage(read(entry.offset, entry.size)))[1])
     return found
@@ -54,7 +45,7 @@ def _read_bundle(bundle: Bundle, arch: str | None) -> dict[str, Kernels]:
 def _best_first(targets: Iterable[str], arch: str) -> list[str]:
     """Those that fit, the likeliest to have been loaded first: xnack is off unless the user turns it on."""
     # A lone code object may not name its target, but the runtime loaded it.
-    fitting = [target for target in targets if not target or _fits(target, arch)]
+    fitting = [target for target in targets if not target or fits(target, arch)]
     return sorted(fitting, key=lambda target: ("generic" in target, "xnack+" in target))
 
 

@@ -69,14 +69,14 @@ _TYPED_ARGUMENT = re.compile(r"Tn(?=[A-Z]|[a-z][LXJ])")
 _MARKER = "1234567891"
 _MARKED_TYPE = re.compile(rf"{_MARKER}, (?:[^,<>()]++|{_PARENS}|{_nested('<', '>', 6, _PARENS)})++, ")
 
-# Those of an enclosing function, and the indexes that a library's own lambda takes.
-_DULL_PARAMETERS = re.compile(rf"{_PARENS}(?: const)?(?=::)|>::lambda#\d++{_PARENS}")
-_WORD = re.compile(r"signed char|[A-Za-z_$][\w$]*+(?:::lambda#\d++(?!\.))?")
+# Those of an enclosing function, those of a library's own lambda, and a bare index.
+_DULL_PARAMETERS = re.compile(rf"{_PARENS}(?: const)?(?=::)|>::lambda#\d++{_PARENS}|\(int\)")
+_WORD = re.compile(r"signed char|[A-Za-z_$][\w$]*+(?:(?:::\w++)?::lambda#\d++(?![.\d]))?")
 _ELEMENT_TYPE = re.compile(
     r"u?(?:char|short|int|long|longlong)|signed char|float|double|complex|OpaqueType"
     r"|_*(?:hip_|nv_)?(?i:half|b?float\d+\w*|bf16)"
 )
-_DULL_PREFIXES = ("wrapped_",)
+_LEADING_NUMBERS = re.compile(r"\d++(?:, \d++)*")
 _DULL_WORDS = frozenset(
     """
     lambda const true false void bool char uint operator array Array tuple Tuple sequence Sequence type
@@ -84,7 +84,8 @@ _DULL_WORDS = frozenset(
     TensorIteratorBase Tensor Scalar ArrayRef OffsetCalculator TrivialOffsetCalculator LoadWithoutCast
     StoreWithoutCast AUnaryFunctor BUnaryFunctor BinaryFunctor ReduceOp func_wrapper_t TensorListMetadata
     CUDAGeneratorImpl PhiloxCudaState default_config kernel_config empty_type identity_decomposer
-    device_ptr normal_iterator wrapped_function HIP Cuda
+    device_ptr normal_iterator wrapped_function for_each_f unary_transform_functor binary_transform_functor
+    HIP Cuda RangePolicy
     """.split()  # noqa: SIM905
 )
 
@@ -127,11 +128,11 @@ def _shorten(full: str) -> str:
 
 
 def _telling_words(arguments: str, room: int) -> list[str]:
-    """The functors, and the functions that lambdas belong to; then the types of element, as room allows."""
+    """The functors and the lambdas' functions; then element types and sizes, as room allows."""
     found = dict.fromkeys(
         _WORD.findall(_DULL_PARAMETERS.sub("", arguments) if "(" in arguments else arguments)
     )
-    telling = [word for word in found if word not in _DULL_WORDS and not word.startswith(_DULL_PREFIXES)]
+    telling = [word for word in found if word not in _DULL_WORDS and not word.startswith("wrapped_")]
     words: list[str] = []
     for word in sorted(telling, key=lambda word: _ELEMENT_TYPE.fullmatch(word) is not None):
         if not words and room > _MIN_WORD_CHARS:
@@ -139,7 +140,8 @@ def _telling_words(arguments: str, room: int) -> list[str]:
         if len(word) + 2 <= room:
             words.append(word)
             room -= len(word) + 2
-    return words
+    sizes = _LEADING_NUMBERS.match(arguments)
+    return [sizes[0], *words] if sizes and len(sizes[0]) + 2 <= room else words
 
 
 def _with_checksum(label: str, whole: str) -> str:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from hiptrace.symbols.image import CorruptError, ElfImage, cached_by_file
+from hiptrace.symbols.image import CorruptError, ElfImage, cached_by_file, open_elf, text_at
 from hiptrace.symbols.names import function_name
 from hiptrace.trace.catalog import Site
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 TIME_LIMIT_S = 10.0
 """For the debug information of one call to resolve(). Addresses that it leaves get only their function."""
 
+_DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
+_BUILD_ID_OFFSET = 16
 _RUNTIME_HEADER = re.compile(r"/include/hip/|/cuda(?:_runtime\w*)?\.h$|/crt/\w+\.h$|\.stub\.c$")
 _STUB = re.compile(r"__device_stub_")
 _NVCC_STUB = re.compile(r"__device_stub__Z[NL\d]|__wrapper__device_stub_")
@@ -66,13 +68,34 @@ def resolve(path: Path, return_addresses: Sequence[int]) -> list[Site]:
     """One site for each link-time return address, with as much as the file tells. Never raises."""
     deadline_s = time.monotonic() + TIME_LIMIT_S
     try:
-        binary = _open_binary(path)
+        binary = _open_binary(_debug_file(path) or path)
         sites = {
             address: binary.site(path.name, address, deadline_s) for address in sorted(set(return_addresses))
         }
     except (OSError, CorruptError):
         return [Site(path.name, address) for address in return_addresses]
     return [sites[address] for address in return_addresses]
+
+
+def _build_id(path: Path) -> str:
+    note = open_elf(path).sections.get(".note.gnu.build-id")
+    return note.data[_BUILD_ID_OFFSET:][:64].hex() if note else ""
+
+
+def _debug_file(path: Path) -> Path | None:
+    """The file that the debug information was moved to, if it is at hand and from this very build."""
+    sections = open_elf(path).sections
+    if ".debug_line" in sections or not (build_id := _build_id(path)):
+        return None
+    candidates = [_DEBUG_FOLDER / build_id[:2] / f"{build_id[2:]}.debug"]
+    if link := sections.get(".gnu_debuglink"):
+        name = PurePosixPath(text_at(link.data, 0)).name
+        candidates += [path.parent / name, path.parent / ".debug" / name]
+    for candidate in candidates:
+        with contextlib.suppress(OSError, CorruptError):
+            if _build_id(candidate) == build_id:
+                return candidate
+    return None
 
 
 def _without_wrappers(frames: list[Frame]) -> list[Frame]:
