@@ -1,0 +1,113 @@
+"""The records that all readers of other tools' files produce."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hiptrace.trace.catalog import Resources
+from hiptrace.trace.model import (
+    Direction,
+    HostMemory,
+    Kind,
+    Trace,
+)
+
+Shape = tuple[int, int, int]
+NO_SHAPE: Shape = (0, 0, 0)
+NO_LINK = 0
+
+
+class Call(NamedTuple):
+    """What many host records share. The launch figures fill in what the GPU's record lacks."""
+
+    process: Hashable
+    tid: int | str
+    name: str
+    kind: Kind = Kind.CALL
+    """CALL for any runtime call, RANGE or MARK."""
+    is_open: bool = False
+    grid: Shape = NO_SHAPE
+    """As it was passed, which for some calls is in work-items."""
+    block: Shape = NO_SHAPE
+    shared_bytes: int = 0
+    bytes: int = 0
+
+    @property
+    def is_replay(self) -> bool:
+        return self.kind == Kind.CALL and "GraphLaunch" in self.name
+
+
+class Work(NamedTuple):
+    """What many GPU records share."""
+
+    kind: Kind
+    device: Hashable
+    stream: int | str
+    name: str = ""
+    process: Hashable = None
+    """None for that of its call or, with no call, the file's main one."""
+    grid: Shape = NO_SHAPE
+    block: Shape = NO_SHAPE
+    grid_is_as_passed: bool = False
+    shared_bytes: int = 0
+    bytes: int = 0
+    direction: Direction = Direction.UNKNOWN
+    host_memory: HostMemory = HostMemory.UNKNOWN
+    resources: Resources | None = None
+
+
+@dataclass
+class Reading:
+    trace: Trace
+    uptime_ns: int | None = None
+    """For a file with no wall clock: the time, on its machine's own clock, from which the trace counts."""
+
+
+def in_blocks(work_items: Shape, block: Shape) -> Shape:
+    x, y, z = (-(-items // size) if size else 0 for items, size in zip(work_items, block, strict=True))
+    return x, y, z
+
+
+def direction_in(text: str) -> Direction:
+    """Reads the spellings HtoD, HOST_TO_DEVICE and CopyHostToDevice. A peer or an array is on a device."""
+    ends = re.search(r"(?i)(host|device)_?to_?(host|device)", text) or re.search("([HDPA])to([HDPA])", text)
+    if not ends:
+        return Direction.UNKNOWN
+    return Direction["_TO_".join("HOST" if end[0] in "Hh" else "DEVICE" for end in ends.groups())]
+
+
+Shared = TypeVar("Shared", Call, Work)
+Key = TypeVar("Key")
+
+
+class Records(Generic[Shared]):
+    """Takes records in batches, and describes each distinct one only once."""
+
+    def __init__(self) -> None:
+        self.shared: dict[Shared, int] = {}
+        self._batches = [np.empty((4, 0), np.int64)]
+
+    def extend(
+        self,
+        keys: Iterable[Key],
+        describe: Callable[[Key], Shared],
+        start_ns: ArrayLike,
+        end_ns: ArrayLike,
+        links: ArrayLike,
+    ) -> None:
+        numbers: defaultdict[Key, int] = defaultdict(itertools.count().__next__)
+        which = np.fromiter(map(numbers.__getitem__, keys), np.int64)
+        indexes = [self.shared.setdefault(describe(key), len(self.shared)) for key in numbers]
+        self._batches.append(np.array([np.take(indexes, which), start_ns, end_ns, links], np.int64))
+
+    def take_columns(self) -> NDArray[np.int64]:
+        columns, self._batches = np.concatenate(self._batches, axis=1), []
+        return columns
