@@ -10,8 +10,9 @@
 #define BUCKETS 4096
 #define IDLE_NS 1000000000
 #define OPS_DOMAIN 2
-// A tag is a call's serial number, then one byte that is 0 for its work and counts its timers for their markers.
-#define CALL_OF(tag) ((tag) >> 8)
+#define REPLAY_TAG (1ull << 62)
+#define MAX_REPORT_WAIT_NS 250000000
+#define QUIET_NS 25000000
 
 enum { OP_DISPATCH, OP_COPY, OP_BARRIER };
 enum { COMMAND_READ = 0x11f3, COMMAND_WRITE, COMMAND_COPY, COMMAND_FILL = 0x1207 };
@@ -27,14 +28,12 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Timer *tagged[BUCKETS];
-static uint64_t last_call, tagged_count;
+static uint64_t last_tag, tagged_count;
 static int64_t last_tag_ns;
 
-static void add_report(Timer *timer, const ActivityRecord *record, bool is_end_marker) {
+static void add_report(Timer *timer, const ActivityRecord *record) {
   Report report = {.device = record->device, .queue = record->queue, .start = record->start, .end = record->end};
-  if (is_end_marker) {
-    report.kind = REPORT_END_MARKER;
-  } else if (record->op == OP_DISPATCH) {
+  if (record->op == OP_DISPATCH) {
     report.kind = KIND_KERNEL;
     if (timer->use.kind == KIND_REPLAY) report.name = named_kernel_id(timer->use.epoch, record->kernel_name ?: "");
   } else {
@@ -52,23 +51,23 @@ static void add_report(Timer *timer, const ActivityRecord *record, bool is_end_m
     timer->report_room = room;
   }
   timer->reports[timer->report_count++] = report;
+  timer->reported_ns = now_ns();
 }
 
 // With no record, the runtime asks whether to report at all: 0 is yes.
 static int on_activity(int domain, uint32_t op, const ActivityRecord *record) {
   if (domain != OPS_DOMAIN || is_silent) return -1;
-  if (!record || !record->correlation) return 0;
-  uint64_t tag = record->correlation;
-  bool is_work = !(uint8_t)tag, was_awaited = false;
-  if (is_work == (op == OP_BARRIER)) return 0;
+  if (!record || !record->correlation || op == OP_BARRIER) return 0;
+  bool was_awaited = false;
   pthread_mutex_lock(&lock);
-  for (Timer *timer = tagged[CALL_OF(tag) % BUCKETS]; timer; timer = timer->next_tagged) {
-    if (is_work ? CALL_OF(timer->tag) != CALL_OF(tag) : timer->tag != tag) continue;
-    add_report(timer, record, !is_work);
+  for (Timer *timer = tagged[record->correlation % BUCKETS]; timer; timer = timer->next_tagged) {
+    if (timer->tag != record->correlation) continue;
+    if (timer->use.kind == KIND_REPLAY || op == OP_DISPATCH) add_report(timer, record);
     was_awaited = true;
   }
   pthread_mutex_unlock(&lock);
-  if (!was_awaited && op == OP_DISPATCH) ring_count_drop(ring, KIND_KERNEL, now_ns());
+  // A launch is in the trace already, but work inside a graph is now lost.
+  if (!was_awaited && op == OP_DISPATCH && record->correlation & REPLAY_TAG) ring_count_drop(ring, KIND_KERNEL, now_ns());
   return 0;
 }
 
@@ -107,14 +106,14 @@ void activity_tag(Timer *timer, const Timer *leader) {
   pthread_mutex_lock(&lock);
   void *holder = NULL;
   if (atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity) {
-    timer->tag = leader && leader->tag ? leader->tag + 1 : ++last_call << 8 | 1;
+    timer->tag = leader && leader->tag ? leader->tag : ++last_tag | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
     timer->report_count = 0;
-    Timer **bucket = &tagged[CALL_OF(timer->tag) % BUCKETS];
+    Timer **bucket = &tagged[timer->tag % BUCKETS];
     timer->next_tagged = *bucket;
     *bucket = timer;
     tagged_count++;
     last_tag_ns = now_ns();
-    *correlation_at(runtime->correlation_offset) = CALL_OF(timer->tag) << 8;
+    *correlation_at(runtime->correlation_offset) = timer->tag;
   }
   pthread_mutex_unlock(&lock);
   static _Atomic uint32_t noted_epoch;
@@ -123,19 +122,17 @@ void activity_tag(Timer *timer, const Timer *leader) {
                                    "one slice. Trace without it to see the kernels inside.");
 }
 
-void activity_tag_end_marker(const Timer *timer) {
-  if (timer->tag) *correlation_at(timer->device->runtime->correlation_offset) = timer->tag;
-}
-
 void activity_untag_thread(const Timer *timer) {
   if (timer->tag) *correlation_at(timer->device->runtime->correlation_offset) = 0;
 }
 
-bool activity_is_complete(Timer *timer) {
+bool activity_is_complete(Timer *timer, int64_t end_ns, int64_t now) {
   pthread_mutex_lock(&lock);
-  bool complete = *timer->device->runtime->activity_slot != on_activity;
-  for (uint32_t index = timer->report_count; index-- && !complete;)
-    complete = timer->reports[index].kind == REPORT_END_MARKER;
+  bool complete = timer->use.kind == KIND_REPLAY
+                    ? timer->report_count && now - later(end_ns, timer->reported_ns) > QUIET_NS
+                    : timer->report_count > timer->use.sibling_count;
+  complete = complete || now - later(end_ns, timer->reported_ns) > MAX_REPORT_WAIT_NS ||
+             *timer->device->runtime->activity_slot != on_activity;
   pthread_mutex_unlock(&lock);
   return complete;
 }
@@ -144,7 +141,7 @@ void activity_forget(Timer *timer) {
   if (!timer->tag) return;
   activity_untag_thread(timer);
   pthread_mutex_lock(&lock);
-  Timer **link = &tagged[CALL_OF(timer->tag) % BUCKETS];
+  Timer **link = &tagged[timer->tag % BUCKETS];
   while (*link != timer) link = &(*link)->next_tagged;
   *link = timer->next_tagged;
   timer->tag = 0;

@@ -3,23 +3,20 @@
 #pragma once
 #include "devices.h"
 
-#define REPORT_END_MARKER 0xff
-
 struct Report {
-  uint8_t kind, direction;  // a KIND_, or REPORT_END_MARKER
+  uint8_t kind, direction;
   int device;
   uint32_t name;
   uint64_t queue, bytes;
-  int64_t start, end;  // on the runtime's own clock
+  int64_t start, end;  // on CLOCK_BOOTTIME
 };
 
 void activity_prepare(Runtime *runtime);
 // Has what this thread submits next reported to the timer, if that can be done. Timers of one call name a leader.
 void activity_tag(Timer *timer, const Timer *leader);
-// The end marker's report says that all others are in, and ties the runtime's clock to ours.
-void activity_tag_end_marker(const Timer *timer);
 void activity_untag_thread(const Timer *timer);
-bool activity_is_complete(Timer *timer);
+// Reports come from another thread, some time after the end marker, and nothing says which is the last.
+bool activity_is_complete(Timer *timer, int64_t end_ns, int64_t now);
 // Stops reports to the timer. Those that it has stay until it is tagged again.
 void activity_forget(Timer *timer);
 // Gives the slot back once nothing has been tagged for a while, or at once.

@@ -73,13 +73,35 @@ function plannedHooks() {
   return Array.from({ length: plannedCount - installedCount }, (_, index) => hookAt(installedCount + index));
 }
 
+// A five-byte jump fits even the shortest export, and nothing can return into the middle of it. It reaches only
+// 2 GiB, so it goes by way of a longer jump placed nearby.
+const MAX_JUMP_BYTES = 0x70000000, VENEER_BYTES = 16, VENEER_PAGE_BYTES = 4096;
+const veneerPages = [];
+
+function veneer(target, thunk) {
+  let page = veneerPages.at(-1);
+  const isNear = page && target.add(MAX_JUMP_BYTES).sub(page.base).compare(ptr(2 * MAX_JUMP_BYTES)) < 0;
+  if (!isNear || page.used === VENEER_PAGE_BYTES) {
+    const near = { near: target, maxDistance: MAX_JUMP_BYTES / 2, protection: 'r-x' };
+    veneerPages.push(page = { base: Memory.alloc(VENEER_PAGE_BYTES, near), used: 0 });
+  }
+  const address = page.base.add(page.used);
+  page.used += VENEER_BYTES;
+  Memory.patchCode(address, VENEER_BYTES, code => {
+    code.writeByteArray([0xff, 0x25, 0, 0, 0, 0]).add(6).writePointer(thunk);  // jmp [rip]
+  });
+  return address;
+}
+
 // Returns the functions that are too short to hook. Frida patches the others when this thread leaves the script.
 function install() {
   const failed = [];
   for (const hook of plannedHooks()) {
     const target = hook.readPointer();
     try {
-      hook.add(16).writePointer(Interceptor.replaceFast(target, hook.add(8).readPointer()));
+      const near = veneer(target, hook.add(8).readPointer());
+      const redirect = { target, redirectSpaceHint: 5, writeRedirect: ({ writer }) => writer.putJmpAddress(near) };
+      hook.add(16).writePointer(Interceptor.replaceFast(redirect, near));
     } catch (error) {
       failed.push(DebugSymbol.fromAddress(target).name ?? target.toString());
     }

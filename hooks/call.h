@@ -53,6 +53,7 @@ static inline int64_t now_ns(void) {
   return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+static inline int64_t earlier(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t later(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static inline Word invoke(Function *function, const Word *a) {

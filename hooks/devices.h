@@ -22,6 +22,7 @@ typedef struct Timer {
     uint32_t stream_id;
     uint16_t epoch;
     uint8_t kind;
+    uint8_t sibling_count, siblings_before;  // the other kernels of its call, and those on lower devices
     bool is_bound, has_start, is_ordered;
   } use;
   // What the runtime's activity callback tells of it: see activity.c.
@@ -29,6 +30,7 @@ typedef struct Timer {
   uint64_t tag;
   Report *reports;
   uint32_t report_count, report_room;
+  int64_t reported_ns;
 } Timer;
 
 struct Device {

@@ -182,8 +182,13 @@ void on_launch_list(Call *call) {
   }
   Timer *leader = NULL;
   for (int index = 0; index < count; index++) {
-    activity_tag(works[index].timer, leader);
-    leader = works[index].timer ?: leader;
+    Timer *timer = works[index].timer;
+    if (!timer || !call->runtime->binds) continue;
+    timer->use.sibling_count = (uint8_t)(count - 1);
+    for (int other = 0; other < count; other++)
+      timer->use.siblings_before += works[other].stream && works[other].stream->device->info.ordinal < timer->device->info.ordinal;
+    activity_tag(timer, leader);
+    leader = timer;
   }
   forward_timed(call);
   for (int index = 0; index < count; index++)

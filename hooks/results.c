@@ -1,11 +1,10 @@
 #include "results.h"
 
+#include <stdlib.h>
+
 #include "activity.h"
 #include "session.h"
 
-#define MAX_REPORT_WAIT_NS 500000000
-// The branches of a graph report on their own, at about the time of the end marker.
-#define BRANCH_REPORT_WAIT_NS 2000000
 // Overlap this small is rounding, even where the work could have overtaken.
 #define ROUNDING_NS 5000
 
@@ -82,33 +81,38 @@ static bool from_bound(Timer *timer, int64_t end_ns, Interval *interval) {
   return true;
 }
 
-static const Report *end_marker_report(const Timer *timer) {
-  for (uint32_t index = timer->report_count; index--;)
-    if (timer->reports[index].kind == REPORT_END_MARKER) return &timer->reports[index];
-  return NULL;
+static int by_device_then_start(const void *left, const void *right) {
+  const Report *a = left, *b = right;
+  return a->device != b->device ? a->device - b->device : (a->start > b->start) - (a->start < b->start);
 }
 
-// The span of what was reported, or no method if nothing was.
-static Interval from_reports(const Timer *timer, const Report *marker, int64_t marker_end_ns) {
-  Interval span = {INT64_MAX, INT64_MIN, METHOD_NONE};
-  for (const Report *report = timer->reports; report < timer->reports + timer->report_count; report++) {
-    bool is_own_kernel = report->kind == KIND_KERNEL && report->device == marker->device;
-    if (report == marker || (timer->use.kind == KIND_KERNEL && !is_own_kernel)) continue;
-    int64_t start_ns = report->start - marker->end + marker_end_ns;
-    span.start_ns = start_ns < span.start_ns ? start_ns : span.start_ns;
-    span.end_ns = later(span.end_ns, report->end - marker->end + marker_end_ns);
-    span.method = METHOD_ACTIVITY;
+// The span of the timer's own reports. Sets what to add to a report's times to put them on the device's timeline.
+static Interval from_reports(Timer *timer, int64_t end_marker_ns, int64_t *gpu_minus_report_ns) {
+  if (timer->report_count <= timer->use.sibling_count) return (Interval){0};
+  qsort(timer->reports, timer->report_count, sizeof *timer->reports, by_device_then_start);
+  const Report *first = timer->reports + timer->use.siblings_before;
+  Interval span = {first->start, first->end, METHOD_ACTIVITY};
+  for (uint32_t index = 0; timer->use.kind == KIND_REPLAY && index < timer->report_count; index++) {
+    span.start_ns = earlier(span.start_ns, first[index].start);
+    span.end_ns = later(span.end_ns, first[index].end);
   }
-  return span;
+  struct timespec boot;
+  clock_gettime(CLOCK_BOOTTIME, &boot);
+  int64_t shift_ns = now_ns() - (boot.tv_sec * 1000000000 + boot.tv_nsec) - timer->device->clock.host_minus_gpu_ns;
+  // Whatever the clocks say, the work lies between its markers.
+  int64_t before_ns = timer->stream->last_marker_gpu_ns;
+  if (timer->use.has_start ? !clock_read(timer->device, timer->start, &before_ns) : before_ns != INT64_MIN)
+    shift_ns = later(shift_ns, before_ns - span.start_ns);
+  *gpu_minus_report_ns = shift_ns = earlier(shift_ns, end_marker_ns - span.end_ns);
+  return (Interval){span.start_ns + shift_ns, span.end_ns + shift_ns, METHOD_ACTIVITY};
 }
 
-static void send_graph_work(const Timer *timer, const Report *marker, int64_t host_minus_report_ns) {
+static void send_graph_work(const Timer *timer, int64_t host_minus_report_ns) {
   for (const Report *report = timer->reports; report < timer->reports + timer->report_count; report++) {
-    if (report == marker) continue;
     uint32_t branch = BRANCH_STREAM | (uint32_t)timer->device->id << 20 | (report->queue & 0xfffff);
     Event event = {.kind = report->kind, .status = STATUS_TIMED, .direction = report->direction,
                    .device = timer->device->id, .name = report->name,
-                   .stream = report->queue == marker->queue ? timer->use.stream_id : branch,
+                   .stream = report->queue == timer->reports->queue ? timer->use.stream_id : branch,
                    .bytes = report->bytes, .link = timer->use.ticket,
                    .start_ns = report->start + host_minus_report_ns,
                    .end_ns = later(report->start, report->end) + host_minus_report_ns};
@@ -135,11 +139,6 @@ static int64_t place(Timer *timer, Interval *interval) {
   return shift_ns;
 }
 
-static bool reports_are_in(Timer *timer, int64_t since_end_ns) {
-  if (!activity_is_complete(timer)) return since_end_ns > MAX_REPORT_WAIT_NS;
-  return timer->use.kind != KIND_REPLAY || since_end_ns > BRANCH_REPORT_WAIT_NS;
-}
-
 bool results_collect(Timer *timer, int64_t now) {
   Device *device = timer->device;
   Stream *stream = timer->stream;
@@ -147,7 +146,8 @@ bool results_collect(Timer *timer, int64_t now) {
   int64_t end_ns = 0;
   int status = device->clock.anchor ? clock_read(device, timer->end, &end_ns) : 1;
   if (status == NOT_READY) return false;
-  if (!status && timer->tag && !reports_are_in(timer, now - end_ns - device->clock.host_minus_gpu_ns)) return false;
+  if (!status && timer->tag && !activity_is_complete(timer, end_ns + device->clock.host_minus_gpu_ns, now))
+    return false;
   if (stream->collected_id != timer->use.stream_id) {
     stream->collected_id = timer->use.stream_id;
     stream->last_marker_gpu_ns = INT64_MIN;
@@ -156,16 +156,16 @@ bool results_collect(Timer *timer, int64_t now) {
   }
   bool was_tagged = timer->tag;
   activity_forget(timer);
-  const Report *marker = was_tagged ? end_marker_report(timer) : NULL;
 
   Interval interval = {0};
-  if (!status && marker) interval = from_reports(timer, marker, end_ns);
+  int64_t gpu_minus_report_ns = 0;
+  if (!status && was_tagged) interval = from_reports(timer, end_ns, &gpu_minus_report_ns);
   if (!status && !interval.method && !(timer->use.is_bound && from_bound(timer, end_ns, &interval)))
     interval = from_markers(timer, end_ns);
   if (interval.method) {
     int64_t shift_ns = place(timer, &interval);
     if (interval.method == METHOD_ACTIVITY && timer->use.kind == KIND_REPLAY)
-      send_graph_work(timer, marker, end_ns - marker->end + shift_ns);
+      send_graph_work(timer, gpu_minus_report_ns + shift_ns);
   }
   stream->last_marker_gpu_ns = status ? INT64_MIN : end_ns;
   stream->last_was_marker = !status && !timer->use.is_bound && timer->use.is_ordered;

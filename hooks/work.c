@@ -85,10 +85,8 @@ void work_end(Call *call, Work *work) {
     work_abandon_timer(work);
     work->event.status = STATUS_FAILED;
   } else if (timer && !timer->use.is_bound) {
-    activity_tag_end_marker(timer);
-    int status = call->runtime->record_event(timer->end, work->handle);
     activity_untag_thread(timer);
-    if (!succeeded(call, status)) work_abandon_timer(work);
+    if (!succeeded(call, call->runtime->record_event(timer->end, work->handle))) work_abandon_timer(work);
   }
   uint64_t ticket = call_put_event(call, &work->event);
 

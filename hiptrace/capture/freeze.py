@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 
 from hiptrace.capture.processes import status_of
 
-_PEEKDATA, _CONT, _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 2, 7, 12, 17, 0x4206, 0x4207
-_RIP, _RSP, _REGISTER_COUNT = 16, 19, 27
+_CONT, _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 7, 12, 17, 0x4206, 0x4207
+_RIP, _REGISTER_COUNT = 16, 27
 _ALL_CHILDREN = 0x40000000
-_PATCH_BYTES = 32
+_PATCH_BYTES = 20  # A five-byte jump, and the rest of the instruction that it ends in.
 _MAX_STOP_WAIT_S = 0.2
 _MAX_FREEZE_S = 1.0
 
@@ -75,9 +75,7 @@ def _stop_outside(tid: int, functions: list[int]) -> int:
             break
         pending_signal = 0 if status >> 16 else os.WSTOPSIG(status)
         _ptrace(_GETREGS, tid, None, registers)
-        # A function's first instructions may call another, which then returns into them.
-        stack = [_ptrace(_PEEKDATA, tid, registers[_RSP] + 8 * word, None) for word in range(2)]
-        if not any(map(is_patched, [registers[_RIP], *stack])):
+        if not is_patched(registers[_RIP]):
             return pending_signal
         _ptrace(_CONT, tid, None, pending_signal)
         time.sleep(0.0001)

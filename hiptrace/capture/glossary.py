@@ -127,8 +127,8 @@ class Glossary:
             ops[f"block_{axis}"] = events["block"][:, index] * is_launch
         ops["shared_bytes"] = events["shared_bytes"]
         ops["bytes"] = np.minimum(events["bytes"], 2**62) * (kind != Kind.KERNEL)
-        for index in np.flatnonzero(ops["name"] == NONE):
-            ops["name"][index] = self._default_name(ops[index])
+        for unnamed in np.flatnonzero(ops["name"] == NONE):
+            ops["name"][unnamed] = self._default_name(ops[unnamed])
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):
             self._ask_about_kernel(name, device, error)
         return ops

@@ -1,4 +1,4 @@
-"""Puts the hooks into a process with Frida. That happens once: they stay, and later recordings find the ring."""
+"""Puts the hooks into a process with Frida. They stay, so later recordings only look for the ring."""
 
 from __future__ import annotations
 

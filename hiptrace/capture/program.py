@@ -7,7 +7,6 @@ import errno
 import os
 import signal
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 from hiptrace.trace.errors import HiptraceError
 
@@ -22,10 +21,6 @@ def fork(run: Callable[[], None]) -> int:
     """Runs it in a child that never returns to the caller's code."""
     if pid := os.fork():
         return pid
-    _run_and_exit(run)
-
-
-def _run_and_exit(run: Callable[[], None]) -> NoReturn:
     try:
         run()
     except BaseException:
@@ -114,7 +109,7 @@ class Program:
 
 
 class _Witness:
-    """A second process in our group. A signal that it got too went to the group, and so reached the program."""
+    """A second process in our group. A signal that it got too went to the group, and so to the program."""
 
     def __init__(self) -> None:
         questions, self._ask = os.pipe()

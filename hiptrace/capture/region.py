@@ -40,7 +40,7 @@ def record(
         command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as recorder:
         assert recorder.stderr
-        # Under Yama a child may not trace its parent unless allowed. Python takes far longer to start than this.
+        # Under Yama a child may not trace its parent unless allowed. It is still starting up by now.
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (recorder.pid, 0, 0, 0)))
         said = []
         try:

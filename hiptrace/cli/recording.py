@@ -120,7 +120,17 @@ def prepare_recorder_process() -> None:
 
 
 def open_viewer(path: Path) -> None:
-    command = [sys.executable, "-P", "-m", "hiptrace", "view", "--recorder", str(os.getpid()), "--", path]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "hiptrace",
+        "view",
+        "--recorder",
+        str(os.getpid()),
+        "--",
+        str(path),
+    ]
     null = subprocess.DEVNULL
     subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
 
