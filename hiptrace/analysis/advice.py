@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hiptrace.analysis.gaps import Idle, idle_by_cause
 from hiptrace.analysis.rules import concurrency, copies, host, kernels
 from hiptrace.analysis.rules.facts import Facts, Finding
-from hiptrace.analysis.usage import unseen_work
+from hiptrace.analysis.usage import is_complete
 from hiptrace.trace.model import Progress, Trace, no_progress
 
 __all__ = ["Advice", "Finding", "advise"]
@@ -51,7 +51,7 @@ def advise(trace: Trace, progress: Progress = no_progress) -> Advice:
         ]
     return Advice(
         modelled=trace.modelled,
-        complete=not trace.holes and not unseen_work(trace).any(),
+        complete=is_complete(trace),
         span_ns=int(facts.span_ns.sum()),
         idle=idle_by_cause(*facts.gaps.values()),
         findings=sorted(findings, key=lambda finding: -finding.stake_ns),

@@ -123,4 +123,4 @@ def _loading_launches(trace: Trace) -> Ints:
     first_ns = np.full(len(firsts), LATEST_NS)
     for part in chunks(len(events)):
         np.minimum.at(first_ns, kernel[events.op[part]], events.call_start_ns[part])
-    return rows[events.call_start_ns[rows] == first_ns[kernel[events.op[rows]]]]
+    return np.compress(events.call_start_ns[rows] == first_ns[kernel[events.op[rows]]], rows)

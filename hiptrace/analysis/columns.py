@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE
+from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.model import Kind, Status, Trace
 
 Ints = NDArray[np.int64]
@@ -38,11 +38,21 @@ def gather(table: NDArray[Any], indexes: NDArray[Any]) -> NDArray[Any]:
 
 def ops_of(trace: Trace, *kinds: Kind) -> Mask:
     """Which ops are of one of these kinds."""
-    return np.isin(trace.ops["kind"], kinds)
+    return gather(np.isin(np.arange(256), kinds), trace.ops["kind"])
 
 
 def host_call_ops(trace: Trace) -> Mask:
-    return ~ops_of(trace, Kind.RANGE, Kind.MARK) & (trace.ops["thread"] != NONE)
+    has_thread: Mask = trace.ops["thread"] != NONE
+    return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK)
+
+
+def ops_named(trace: Trace, is_chosen: Callable[[Name], object]) -> Mask:
+    """Which ops are kernels whose name is chosen."""
+    kernels, chosen = ops_of(trace, Kind.KERNEL), np.zeros(len(trace.names) + 1, bool)
+    for index in set(trace.ops["name"][kernels].tolist()) - {NONE}:
+        chosen[index] = bool(is_chosen(trace.names[index]))
+    kernels &= chosen[trace.ops["name"]]
+    return kernels
 
 
 def events_of(trace: Trace, ops: Mask, *statuses: Status) -> Mask:

@@ -13,6 +13,7 @@ from hiptrace.analysis.matching import match
 from hiptrace.analysis.sampling import student_95
 from hiptrace.analysis.stats import KernelStats, labels
 from hiptrace.analysis.summary import Summary, summarise
+from hiptrace.analysis.usage import is_complete
 from hiptrace.trace.model import Kind, Status, Trace
 
 NOISE_FLOOR = 0.02
@@ -72,6 +73,7 @@ class Totals:
     complete: bool
     modelled: bool
     devices: list[str]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -160,9 +162,10 @@ def _totals(trace: Trace, summary: Summary) -> Totals:
         copy_ns=sum(row.total_ns for row in summary.copies),
         idle_ns=sum(device.idle_ns for device in summary.devices),
         span_ns=sum(device.span_ns for device in summary.devices),
-        complete=all(device.complete for device in summary.devices),
+        complete=is_complete(trace),
         modelled=summary.modelled,
         devices=sorted({device.name for device in trace.devices if device.name}),
+        notes=summary.notes,
     )
 
 
@@ -197,4 +200,5 @@ def _reach_ns(trace: Trace) -> Floats:
     degrees = count - np.bincount(name_of_shape, launches > 0, name_count)
     between_launches = np.sqrt(squares.sum(axis=1) / np.maximum(degrees, 1) / count)
     between_stretches = np.sqrt((residuals**2).sum(axis=1) * stretches / np.maximum(stretches - 1, 1)) / count
-    return np.maximum(student_95(degrees) * between_launches, student_95(stretches - 1) * between_stretches)
+    reaches = student_95(degrees) * between_launches, student_95(stretches - 1) * between_stretches
+    return np.array(np.maximum(*reaches))

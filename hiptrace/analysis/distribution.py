@@ -70,4 +70,5 @@ def distributions(group: NDArray[Any], values_ns: Ints, group_count: int) -> Dis
 
 def lengths(start_ns: Ints, end_ns: Ints) -> Ints:
     length_ns = end_ns - start_ns
-    return np.maximum(length_ns, 0, out=length_ns)
+    np.maximum(length_ns, 0, out=length_ns)
+    return length_ns

@@ -30,7 +30,7 @@ class Gaps:
     next_row: Ints
     """The work that ends the gap."""
     blamed_row: Ints
-    """The wait, copy, allocation or load that caused it; for other causes, the call that launched next_row."""
+    """The wait, copy, allocation or load that caused it, or else the call that launched next_row."""
 
     def __len__(self) -> int:
         return len(self.start_ns)

@@ -1,73 +1,100 @@
-"""Tables that group events by something other than the kernel."""
+"""The tables of `stats --by`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hiptrace.analysis import naming
-from hiptrace.analysis.columns import Mask, distinct, events_of, gather, ops_of, pick, sum_by
-from hiptrace.analysis.distribution import distributions, lengths
-from hiptrace.analysis.stats import Stats, figures, gpu_figures
-from hiptrace.trace.model import HostMemory, Kind, Status, Trace
+from hiptrace.analysis.calls import CopyStats, call_stats, copy_stats
+from hiptrace.analysis.columns import (
+    SHAPE_COLUMNS,
+    distinct,
+    events_of,
+    gpu_work,
+    host_call_ops,
+    launcher_of,
+    ops_of,
+)
+from hiptrace.analysis.occupancy import occupancy_of_op, resources_by_kernel
+from hiptrace.analysis.ranges import RangeStats, range_stats
+from hiptrace.analysis.selection import EVERYTHING, Selection
+from hiptrace.analysis.stats import KernelStats, Stats, gpu_figures, kernel_stats, labels, records
+from hiptrace.trace.catalog import NONE, Catalog
+from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.model import Kind, Trace
 
 
 @dataclass(slots=True, kw_only=True)
-class CopyStats(Stats):
-    bytes: int
-    bytes_per_s: float | None
-    """Of the timed ones whose size is known."""
-    pageable_share: float | None
-    """Of the bytes whose host memory is known."""
+class ShapeStats(Stats):
+    occupancy: float | None
+    limiter: str | None
 
 
-def records(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-
-
-def call_stats(trace: Trace, mask: Mask) -> list[Stats]:
-    """The chosen calls' time on the host, by the function called."""
-    events, api = trace.events, trace.ops["api"] + 1
-    if not mask.any():
-        return []
-    group_count = len(trace.names) + 1
-    group = gather(api, pick(events.op, mask))
-    duration_ns = lengths(pick(events.call_start_ns, mask), pick(events.call_end_ns, mask))
-    returned = (duration_ns > 0) | (pick(events.status, mask) != Status.UNFINISHED.value)
-    timed = distributions(pick(group, returned), pick(duration_ns, returned), group_count)
-    used, columns = figures(timed.count + np.bincount(group[~returned], minlength=group_count), timed, None)
+def _by_owner(
+    column: str, label: Callable[[Catalog, int], str], trace: Trace, selection: Selection
+) -> list[Stats]:
+    events, mask = trace.events, selection.mask(trace) & gpu_work(trace)
+    owner_op = events.op[launcher_of(trace, np.arange(len(events)))] if column == "site" else None
+    firsts, group_of_op = distinct(trace.ops[column])
+    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, owner_op)
     return [
-        Stats(name=naming.name_of(trace, index - 1).short, **fields)
-        for index, fields in zip(used.tolist(), records(columns), strict=True)
+        Stats(name=label(trace, index) or "unknown site", **fields)
+        for index, fields in zip(trace.ops[column][firsts[used]].tolist(), records(columns), strict=True)
     ]
 
 
-def copy_stats(trace: Trace, mask: Mask) -> list[CopyStats]:
-    """The chosen copies' and fills' time on the GPU, by direction."""
-    events, ops = trace.events, trace.ops
-    mask = mask & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
-    if not mask.any():
-        return []
-    firsts, group_of_op = distinct(ops["name"])
-    used, columns = gpu_figures(trace, group_of_op, len(firsts), mask)
-    rows = np.flatnonzero(mask & (events.status != Status.FAILED.value))
-    op = events.op[rows]
-    size, memory = gather(ops["bytes"], op), gather(ops["host_memory"], op)
-    is_rated = (events.status[rows] == Status.TIMED.value) & (size > 0)
-    rated_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows]) * is_rated
-    parts = size, size * is_rated, rated_ns, size * (memory == HostMemory.PAGEABLE), size * (memory != 0)
-    sums = [sum_by(group_of_op[op], part, len(firsts))[used].tolist() for part in parts]
+def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
+    ops, mask = trace.ops, selection.mask(trace) & events_of(trace, ops_of(trace, Kind.KERNEL))
+    kernels = kernel_stats(trace, mask)
+    label_of = dict(zip((row.name_index for row in kernels), labels(kernels), strict=True))
+    archs = [*(device.arch for device in trace.devices), ""]
+    arch = np.unique(archs, return_inverse=True)[1][ops["device"]]
+    firsts, group_of_op = distinct(arch, *(ops[column] for column in ("name", *SHAPE_COLUMNS)))
+    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask)
+    resources = resources_by_kernel(trace)
+
+    def described(op: Any) -> dict[str, Any]:
+        needs = resources.get((op["name"], archs[op["device"]])) if op["device"] != NONE else None
+        found = needs and occupancy_of_op(needs, trace.devices[op["device"]], op)
+        return {
+            "name": f"{label_of[op['name']]} {naming.shape_label(op)}",
+            "occupancy": found and found.share,
+            "limiter": found and found.limiter,
+        }
+
     return [
-        CopyStats(
-            name=naming.name_of(trace, ops["name"][first]).short,
-            bytes=moved,
-            bytes_per_s=rated * 1e9 / time_ns if time_ns else None,
-            pageable_share=pageable / known if known else None,
-            **fields,
-        )
-        for first, fields, moved, rated, time_ns, pageable, known in zip(
-            firsts[used], records(columns), *sums, strict=True
-        )
+        ShapeStats(**described(op), **fields)
+        for op, fields in zip(ops[firsts[used]], records(columns), strict=True)
     ]
+
+
+def _by_call(trace: Trace, selection: Selection) -> list[Stats]:
+    return call_stats(trace, selection.mask(trace, by_call=True) & events_of(trace, host_call_ops(trace)))
+
+
+_GROUPINGS: dict[str, Callable[[Trace, Selection], Sequence[Stats]]] = {
+    "kernel": lambda trace, selection: kernel_stats(trace, selection.mask(trace)),
+    "call": _by_call,
+    "copy": lambda trace, selection: copy_stats(trace, selection.mask(trace)),
+    "range": range_stats,
+    "site": partial(_by_owner, "site", naming.site_label),
+    "stream": partial(_by_owner, "stream", naming.stream_label),
+    "process": partial(_by_owner, "process", naming.process_label),
+    "shape": _by_shape,
+}
+
+
+def row_type(by: str) -> type[Stats]:
+    return {"kernel": KernelStats, "copy": CopyStats, "range": RangeStats, "shape": ShapeStats}.get(by, Stats)
+
+
+def group_stats(trace: Trace, by: str, selection: Selection = EVERYTHING) -> Sequence[Stats]:
+    """Largest total first. Times are on the host for "call", and on the GPU for the rest."""
+    if by not in _GROUPINGS:
+        raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join(_GROUPINGS)}.")
+    return _GROUPINGS[by](trace, selection)

@@ -30,6 +30,10 @@ def device_label(catalog: Catalog, index: int) -> str:
     return f"GPU {device.ordinal}{owner}"
 
 
+def memory_label(catalog: Catalog, device: int) -> str:
+    return "pinned host" if device == NONE else device_label(catalog, device)
+
+
 def stream_label(catalog: Catalog, index: int) -> str:
     if index == NONE:
         return "unknown stream"

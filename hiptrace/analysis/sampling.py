@@ -15,7 +15,7 @@ _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 6: 2.447, 10: 2.228, 30: 2.042
 
 def student_95(degrees: NDArray[Any]) -> Floats:
     """How many standard errors span a two-sided 95% interval."""
-    return np.interp(-1 / np.maximum(degrees, 1), [-1 / each for each in _T_95], list(_T_95.values()))
+    return np.array(np.interp(-1 / np.maximum(degrees, 1), [-1 / key for key in _T_95], [*_T_95.values()]))
 
 
 def _moments(label: NDArray[Any], values: Floats, label_count: int) -> tuple[Ints, Floats, Floats]:
@@ -48,3 +48,13 @@ class Sample:
         squared = self._reach_ns[op] ** 2 * missing * (1 + missing / self._count[op])
         total_ns = sum_by(group, self._mean_ns[op] * missing, group_count)
         return total_ns, np.sqrt(sum_by(group, squared, group_count))
+
+    def terms(self, op: NDArray[Any]) -> Floats:
+        """A row for each sampled-out event, for estimates over sets of them that overlap."""
+        reach_ns = self._reach_ns[op]
+        return np.column_stack([self._mean_ns[op], reach_ns**2, reach_ns / np.sqrt(self._count[op])])
+
+    @staticmethod
+    def from_terms(sums: Floats) -> tuple[Floats, Floats]:
+        """The time and its error for each sum of terms. All ops' means are taken to err the same way."""
+        return sums[:, 0], np.sqrt(sums[:, 1] + sums[:, 2] ** 2)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiptrace.analysis.columns import Ints, Mask, events_of, launcher_of, ops_of
+from hiptrace.analysis.columns import Ints, Mask, events_of, launcher_of, ops_named
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Status, Trace
 
 EARLIEST_NS, LATEST_NS = -(2**62), 2**62
 
@@ -39,8 +39,7 @@ class Selection:
             raise HiptraceError(
                 f"{self.kernel!r} is not a regular expression: {error}. Put \\ before a literal ( [ * or +."
             ) from error
-        matches = [any(map(search, (name.short, name.full, name.mangled))) for name in trace.names]
-        return ops_of(trace, Kind.KERNEL) & np.array([*matches, False])[trace.ops["name"]]
+        return ops_named(trace, lambda name: any(map(search, (name.short, name.full, name.mangled))))
 
     def mask(self, trace: Trace, *, by_call: bool = False) -> Mask:
         """Timed events are placed by their GPU interval unless by_call is set, and others by their call."""

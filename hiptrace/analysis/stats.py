@@ -96,6 +96,10 @@ def figures(calls: Ints, timed: Distributions, missing: Missing | None) -> tuple
     }
 
 
+def records(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
 def missing_by_op(
     trace: Trace, group_of_op: NDArray[Any], counts: Ints, timed_op: NDArray[Any], duration_ns: NDArray[Any]
 ) -> Missing | None:
@@ -107,18 +111,30 @@ def missing_by_op(
 
 
 def gpu_figures(
-    trace: Trace, group_of_op: NDArray[Any], group_count: int, mask: Mask
+    trace: Trace,
+    group_of_op: NDArray[Any],
+    group_count: int,
+    mask: Mask,
+    owner_op: NDArray[Any] | None = None,
 ) -> tuple[Ints, dict[str, list[Any]]]:
-    """The figures of the chosen events' GPU times, where an event's op decides its group."""
+    """The figures of the chosen events' GPU times, where an event's op decides its group.
+
+    Work in a graph can be grouped by its replay's op, given as owner_op. Such work is never sampled out.
+    """
     events = trace.events
-    counts = tally(pick(events.op, mask), pick(events.status, mask), len(trace.ops))
+    owner_op = events.op if owner_op is None else owner_op
+    counts = tally(pick(owner_op, mask), pick(events.status, mask), len(trace.ops))
     timed = mask & (events.status == Status.TIMED.value)
     op = pick(events.op, timed)
     duration_ns = lengths(pick(events.gpu_start_ns, timed), pick(events.gpu_end_ns, timed))
     used = np.flatnonzero(counts.any(axis=1))
     return figures(
         sum_by(group_of_op[used], counts[used].sum(axis=1), group_count),
-        distributions(gather(group_of_op, op), duration_ns, group_count),
+        distributions(
+            gather(group_of_op, op if owner_op is events.op else pick(owner_op, timed)),
+            duration_ns,
+            group_count,
+        ),
         missing_by_op(trace, group_of_op, counts, op, duration_ns),
     )
 

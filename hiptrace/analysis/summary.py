@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiptrace.analysis import naming
+from hiptrace.analysis.calls import CopyStats, call_stats, copy_stats
 from hiptrace.analysis.columns import Ints, Mask, distinct, events_of, gpu_work, ops_of, pick, sum_by, tally
 from hiptrace.analysis.distribution import lengths
-from hiptrace.analysis.groups import CopyStats, call_stats, copy_stats
 from hiptrace.analysis.memory import memory_tracks
 from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats import KernelStats, Stats, kernel_stats
@@ -206,7 +206,7 @@ def _graphs(trace: Trace, mask: Mask, work: Mask) -> Graphs | None:
 def _memory(trace: Trace) -> list[Memory]:
     return [
         Memory(
-            where="pinned host" if device == NONE else naming.device_label(trace, device),
+            where=naming.memory_label(trace, device),
             allocations=len(track.allocations),
             peak_bytes=int(track.bytes_in_use.max()),
             peak_at_ns=int(track.time_ns[track.bytes_in_use.argmax()]),

@@ -8,7 +8,7 @@ import numpy as np
 
 from hiptrace.analysis import naming
 from hiptrace.analysis.columns import Mask, events_of, gpu_work, ops_of
-from hiptrace.analysis.intervals import unions_by
+from hiptrace.analysis.intervals import timed_work, unions_by
 from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
@@ -24,16 +24,13 @@ class DeviceTime:
     start_ns: int
     span_ns: int
     busy_ns: int
+    busy_share: float
     kernel_ns: int
     copy_ns: int
     """Copies and fills while no kernel ran."""
     idle_ns: int
     complete: bool
     """False if work may have run unseen. Then busy time is a lower bound, and idle time an upper bound."""
-
-    @property
-    def busy_share(self) -> float:
-        return self.busy_ns / max(self.span_ns, 1)
 
 
 def unseen_work(trace: Trace) -> Mask:
@@ -42,10 +39,15 @@ def unseen_work(trace: Trace) -> Mask:
     return gpu_work(trace) & events_of(trace, np.ones(len(trace.ops), bool), *unseen)
 
 
+def is_complete(trace: Trace) -> bool:
+    """Whether all work was recorded and timed."""
+    return not trace.holes and not unseen_work(trace).any()
+
+
 def device_times(trace: Trace, selection: Selection = EVERYTHING) -> list[DeviceTime]:
     """The selection's window clips the span. Its kernel pattern does not apply to a device."""
     from_ns, to_ns = selection.window
-    timed = gpu_work(trace) & (trace.events.status == Status.TIMED.value)
+    timed = timed_work(trace)
     busy = unions_by(trace, "device", timed)
     copies = timed & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
     kernels = unions_by(trace, "device", timed & ~copies) if copies.any() else busy
@@ -73,6 +75,7 @@ def device_times(trace: Trace, selection: Selection = EVERYTHING) -> list[Device
                 start_ns=start_ns,
                 span_ns=end_ns - start_ns,
                 busy_ns=busy_ns,
+                busy_share=busy_ns / max(end_ns - start_ns, 1),
                 kernel_ns=kernel_ns,
                 copy_ns=busy_ns - kernel_ns,
                 idle_ns=end_ns - start_ns - busy_ns,

@@ -8,11 +8,11 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from hiptrace.analysis.groups import CopyStats
+from hiptrace.analysis.calls import CopyStats
 from hiptrace.analysis.stats import KernelStats, Stats, labels
 from hiptrace.analysis.summary import Accounts, Summary, Unfinished, summarise
 from hiptrace.analysis.units import bandwidth, count, duration, percent, size
-from hiptrace.analysis.usage import DeviceTime
+from hiptrace.analysis.usage import DeviceTime, is_complete
 from hiptrace.cli.tables import line, show, table, width_of
 from hiptrace.trace.model import Trace
 
@@ -28,7 +28,7 @@ SPREAD: Columns = {
     "Max": lambda row: duration(row.max_ns),
 }
 COPY_COLUMNS: Columns = {
-    "Bytes": lambda row: size(row.bytes),
+    "Bytes": lambda row: size(row.bytes or None),
     "Bandwidth": lambda row: bandwidth(row.bytes_per_s),
     "Pageable": lambda row: percent(row.pageable_share),
 }
@@ -73,7 +73,9 @@ def stats_table(
     lines = table([title, *columns], cells, width)
     if rest:
         share, calls = percent(sum(row.share for row in rest)), count(sum(row.calls for row in rest), "call")
-        lines.append(line(f"and {len(rest):,} more, with {share} of the time in {calls}", "dim"))
+        lines.append(
+            line(f"and {len(rest):,} more, with {share} of the time in {calls} (stats --top 0)", "dim")
+        )
     if is_estimated:
         lines.append(line("~ is an estimate from the timed sample. Error is its 95% bound.", "dim"))
     return lines
@@ -83,14 +85,12 @@ def _total(row: Stats) -> str:
     return ("" if row.error_ns is None else "~") + duration(None if row.mean_ns is None else row.total_ns)
 
 
-def summary_lines(
-    summary: Summary, width: int | None, top: int | None = TOP_ROWS, spread: Columns = SPREAD
-) -> list[Text]:
+def summary_lines(summary: Summary, width: int | None, top: int | None = TOP_ROWS) -> list[Text]:
     sections = [
-        stats_table("Kernel", labels(summary.kernels), summary.kernels, spread, width, top)
+        stats_table("Kernel", labels(summary.kernels), summary.kernels, SPREAD, width, top)
         * bool(summary.kernels),
-        copy_table(summary.copies, width),
-        [*_device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
+        _copy_table(summary.copies, width),
+        [*device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
         [line(text) for text in _activity(summary)],
         [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary)],
         [line(text, "yellow") for text in _caveats(summary)],
@@ -98,21 +98,21 @@ def summary_lines(
     return [each for section in sections if section for each in (line(), *section)][1:]
 
 
-def copy_table(rows: Sequence[CopyStats], width: int | None) -> list[Text]:
+def _copy_table(rows: Sequence[CopyStats], width: int | None) -> list[Text]:
     return stats_table("Copy or fill", [row.name for row in rows], rows, COPY_COLUMNS, width, None) * bool(
         rows
     )
 
 
-def device_line(device: DeviceTime) -> str:
+def _device_line(device: DeviceTime) -> str:
     name = f", {device.name}" if device.name else ""
     busy = f"{duration(device.busy_ns)} of {duration(device.span_ns)} ({percent(device.busy_share)})"
     return f"{device.label}{name}: busy {'' if device.complete else 'at least '}{busy}"
 
 
-def _device_lines(devices: list[DeviceTime], top: int | None) -> Iterator[Text]:
+def device_lines(devices: list[DeviceTime], top: int | None) -> Iterator[Text]:
     for device in devices[:top]:
-        yield line(device_line(device))
+        yield line(_device_line(device))
         if len(devices) <= _LISTED:
             idle = "idle" if device.complete else "idle or not timed"
             parts = {"kernels": device.kernel_ns, "copies": device.copy_ns, idle: device.idle_ns}
@@ -175,6 +175,13 @@ def _trouble(summary: Summary) -> Iterator[str]:
     ):
         if texts:
             yield from (title, *_some(texts))
+
+
+def trace_caveats(trace: Trace) -> list[Text]:
+    """What must be said under any view that is not the summary."""
+    texts = [] if is_complete(trace) else ["Some work was not timed or not recorded: see `hiptrace stats`."]
+    texts += [MODELLED] * trace.modelled + [note.text for note in trace.notes]
+    return [line(), *(line(text, "yellow") for text in texts)] if texts else []
 
 
 def _caveats(summary: Summary) -> Iterator[str]:

@@ -45,8 +45,9 @@ def null_stream(facts: Facts) -> Iterator[Finding]:
             position,
             stake_ns,
             title="The null stream keeps other streams from running side by side",
-            evidence=f"Work passed between the null stream and blocking streams {count(switch_count, 'time')}, "
-            f"and each had to wait for the other. {name} is on the null stream.",
+            evidence=f"Work passed between the null stream and blocking streams "
+            f"{count(switch_count, 'time')}, and each had to wait for the other. {name} is on "
+            "the null stream.",
             remedy="Give that work a stream of its own, or create the streams with hipStreamNonBlocking, and "
             "order what must be ordered with events.",
             upper_bound=True,
@@ -92,6 +93,5 @@ def straggler(facts: Facts) -> Iterator[Finding]:
         evidence=f"It spent {duration(abs(lateness_ns[slowest]))} in "
         f"{'collectives, which it reaches last' if by_collectives else 'kernels'}, "
         f"against a median of {duration(abs(usual_ns))} for the others.",
-        remedy="Even out the work between ranks. If it is even, check that rank's GPU clocks, CPU binding and "
-        "input.",
+        remedy="Even out the work. If it is even, check that rank's GPU clocks, CPU binding and input.",
     )

@@ -88,7 +88,7 @@ def blocking_copies(facts: Facts) -> Iterator[Finding]:
         yield facts.finding(
             "blocking-copies",
             position[own],
-            hidden_ns + idle_ns,
+            float(hidden_ns + idle_ns),
             title="Blocking copies stop both the host and the kernels",
             evidence=f"{count(len(own), 'call')} of {call} copied for {duration(alone_ns[own].sum())} with "
             f"nothing beside them, and left the GPU idle for {duration(idle_ns)} more.",
@@ -114,6 +114,7 @@ def pageable_copies(facts: Facts) -> Iterator[Finding]:
                 time_ns - moved / rate,
                 title="Copies use pageable host memory",
                 evidence=f"{count(len(own), 'copy', 'copies')} moved {size(moved)} at "
-                f"{bandwidth(moved / time_ns * 1e9)}, staging included, where {source} {bandwidth(rate * 1e9)}.",
+                f"{bandwidth(moved / time_ns * 1e9)}, staging included, where {source} "
+                f"{bandwidth(rate * 1e9)}.",
                 remedy="Allocate the host buffer with hipHostMalloc, or pin it once with hipHostRegister.",
             )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis import naming
 from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import Floats, Ints, Mask, distinct, gather, ops_of, sum_by, tally
+from hiptrace.analysis.columns import Floats, Ints, Mask, distinct, gather, ops_named, ops_of, sum_by, tally
 from hiptrace.analysis.gaps import gaps_in
 from hiptrace.analysis.schedule import schedule_of
 from hiptrace.trace.catalog import NONE
@@ -100,8 +100,7 @@ class Facts:
     @cached_property
     def op_is_collective(self) -> Mask:
         """Such a kernel's time is mostly spent waiting for other ranks."""
-        names = [bool(_COLLECTIVE.search(name.short)) for name in self.trace.names]
-        return ops_of(self.trace, Kind.KERNEL) & np.array([*names, False])[self.trace.ops["name"]]
+        return ops_named(self.trace, lambda name: _COLLECTIVE.search(name.short))
 
     @cached_property
     def _call_site_of_op(self) -> Ints:
@@ -131,7 +130,7 @@ class Facts:
         row: int | None = None,
         upper_bound: bool = False,
     ) -> Finding:
-        """The stake is summed over the work at position. It is shown at example, by default the middle one."""
+        """The stake is summed over the work at position. The example is by default the middle one."""
         trace, work = self.trace, self.work
         is_touched = np.zeros(len(self.span_ns), bool)
         is_touched[gather(trace.ops["device"], gather(work.op, position))] = True

@@ -36,8 +36,8 @@ def tiny_kernels(facts: Facts) -> Iterator[Finding]:
         position,
         idle_ns.sum(),
         title="Runs of tiny kernels leave the GPU waiting for launches",
-        evidence=f"{count(len(tiny), 'kernel')} ran for {duration(gather(facts.duration_ns, tiny).mean())} on "
-        f"average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}.",
+        evidence=f"{count(len(tiny), 'kernel')} ran for {duration(gather(facts.duration_ns, tiny).mean())} "
+        f"on average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}.",
         remedy="Fuse these kernels, or capture the sequence once and replay it with hipGraphLaunch.",
         example=example,
     )
@@ -55,8 +55,8 @@ def wait_per_launch(facts: Facts) -> Iterator[Finding]:
                 position[own],
                 stake_ns,
                 title="The host waits after every launch",
-                evidence=f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied the "
-                f"queue, and the GPU then idled for {duration(stake_ns / len(own))} on average.",
+                evidence=f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied "
+                f"the queue, and the GPU then idled for {duration(stake_ns / len(own))} on average.",
                 remedy="Wait once, where the host reads a result. Work on one stream already runs in order.",
                 row=row,
             )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hiptrace.analysis.columns import SHAPE_COLUMNS, Floats, Ints, distinct, gather, ops_of, sum_by
 from hiptrace.analysis.distribution import distributions
 from hiptrace.analysis.naming import shape_label
-from hiptrace.analysis.occupancy import Occupancy, occupancy_of_op
+from hiptrace.analysis.occupancy import Occupancy, occupancy_of_op, resources_by_kernel
 from hiptrace.analysis.rules.facts import Facts, Finding, largest
 from hiptrace.analysis.units import count, duration, percent, size
 from hiptrace.trace.catalog import NONE, Resources
@@ -46,7 +46,7 @@ def _blocks(ops: Any) -> Floats:
 def _resources(facts: Facts) -> dict[int, Resources]:
     """By op, for the kernels whose resources are known."""
     trace = facts.trace
-    known = {(row.name, row.arch): row for row in trace.resources}
+    known = resources_by_kernel(trace)
     ops = _own_kernel_ops(facts)
     ops = ops[np.isin(trace.ops["name"][ops], [name for name, _ in known])]
     columns = ops.tolist(), trace.ops["name"][ops].tolist(), trace.ops["device"][ops].tolist()
@@ -85,8 +85,8 @@ def spills(facts: Facts) -> Iterator[Finding]:
             position,
             stake_ns,
             title=f"{facts.text(row.name)} {what} scratch memory",
-            evidence=f"Each thread has {count(row.vgprs, 'register')} and {size(row.scratch_bytes)} of scratch. "
-            "The limit is the kernel's whole time.",
+            evidence=f"Each thread has {count(row.vgprs, 'register')} and {size(row.scratch_bytes)} of "
+            "scratch. The limit is the kernel's whole time.",
             remedy="Declare the real block size with __launch_bounds__ so that the compiler may use more "
             "registers, unroll less, or split the kernel.",
             example=_first_of(facts, op, position),
@@ -183,14 +183,15 @@ def outliers(facts: Facts) -> Iterator[Finding]:
     for own in largest(ops["name"][op] + 1, excess_ns):
         worst = own[excess_ns[own].argmax()]
         shape, usual_shape = shape_label(ops[op[worst]]), shape_label(ops[firsts[baseline[op[worst]]]])
+        other_shape = "" if shape == usual_shape else f" at {shape}"
         yield facts.finding(
             "outliers",
             position[own],
             excess_ns[own].sum(),
             title=f"Some launches of {facts.text(ops['name'][op[worst]])} are far slower than the rest",
-            evidence=f"{count(len(own), 'launch', 'launches')} took over {_OUTLIER_FACTOR} times the median of "
-            f"{duration(median_ns[op[worst]])} at {usual_shape}. The slowest took "
-            f"{duration(facts.duration_ns[position[worst]])}{'' if shape == usual_shape else f' at {shape}'}.",
+            evidence=f"{count(len(own), 'launch', 'launches')} took over {_OUTLIER_FACTOR} times the median "
+            f"of {duration(median_ns[op[worst]])} at {usual_shape}. The slowest took "
+            f"{duration(facts.duration_ns[position[worst]])}{other_shape}.",
             remedy="Look at what those launches were given and what ran beside them: more data, page "
             "migration, another process or throttling.",
             example=int(position[worst]),

@@ -1,0 +1,1 @@
+"""The Python API, which the top-level package re-exports."""

@@ -1,0 +1,76 @@
+"""What `diff` prints."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from hiptrace.analysis.compare import Comparison, KernelChange, Side, Verdict
+from hiptrace.analysis.units import UNKNOWN, count, duration, percent
+from hiptrace.cli.documents import plain, write_json
+from hiptrace.cli.summary import MODELLED
+from hiptrace.cli.tables import line, show, table, width_of
+
+
+def print_json(found: Comparison, regressions: list[str]) -> None:
+    write_json(plain(found) | {"regressions": regressions})
+
+
+def print_text(found: Comparison, regressions: list[str], top: int | None) -> None:
+    console = Console()
+    width = width_of(console)
+    changed = [kernel for kernel in found.kernels if _is_changed(kernel)]
+    lines = _totals_table(found, width)
+    if changed:
+        header = ["Kernel", "Verdict", "Mean A", "Mean B", "Change", "Noise", "Calls", "Total"]
+        lines += [line(), *table(header, [_cells(kernel) for kernel in changed[:top]], width)]
+    if top and len(changed) > top:
+        lines.append(line(f"and {len(changed) - top:,} more (--top 0 lists all)", "dim"))
+    if any(kernel.verdict == Verdict.UNSURE for kernel in changed[:top]):
+        lines.append(line("unsure: too few launches were timed to tell change from noise.", "dim"))
+    lines += [line(), line(f"Unchanged within noise: {count(len(found.kernels) - len(changed), 'kernel')}.")]
+    for side, totals in (("A", found.before), ("B", found.after)):
+        caveats = [MODELLED] * totals.modelled + totals.notes
+        caveats += ["Some work was not timed or not recorded."] * (not totals.complete)
+        lines += [line(f"{side} ran on {', '.join(totals.devices)}.")] * bool(totals.devices)
+        lines += [line(f"{side}: {text}", "yellow") for text in caveats]
+    show(console, lines + [line(f"Regression: {text}.", "bold red") for text in regressions])
+
+
+def _is_changed(kernel: KernelChange) -> bool:
+    return kernel.verdict != Verdict.SAME or _calls(kernel.before) != _calls(kernel.after)
+
+
+def _calls(side: Side | None) -> int:
+    return side.calls if side else 0
+
+
+def _change(before: int, after: int) -> str:
+    return f"{after / before - 1:+.1%}" if before else UNKNOWN
+
+
+def _totals_table(found: Comparison, width: int | None) -> list[Text]:
+    old, new = found.before, found.after
+    times = {
+        "Kernels": (old.kernel_ns, new.kernel_ns),
+        "Copies and fills": (old.copy_ns, new.copy_ns),
+        "Idle" if old.complete and new.complete else "Idle or not timed": (old.idle_ns, new.idle_ns),
+        "First to last work": (old.span_ns, new.span_ns),
+    }
+    rows = [[name, *map(duration, pair), _change(*pair)] for name, pair in times.items() if any(pair)]
+    rows.append(["Launches", count(old.launches), count(new.launches), _change(old.launches, new.launches)])
+    return table(["All GPUs", "A", "B", "Change"], rows, width)
+
+
+def _cells(kernel: KernelChange) -> list[str]:
+    sides = kernel.before, kernel.after
+    is_estimate = any(side and side.estimated for side in sides)
+    return [
+        kernel.name,
+        kernel.verdict,
+        *(duration(side.mean_ns if side else None) for side in sides),
+        UNKNOWN if kernel.change is None else f"{kernel.change:+.1%}",
+        percent(kernel.noise),
+        "->".join(dict.fromkeys(count(_calls(side)) for side in sides)),
+        f"{'~' * is_estimate}{'+' * (kernel.delta_ns > 0)}{duration(kernel.delta_ns)}",
+    ]

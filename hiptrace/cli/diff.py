@@ -1,0 +1,55 @@
+"""hiptrace diff"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import click
+
+from hiptrace.cli.inputs import FILE, load_files
+from hiptrace.trace.errors import HiptraceError
+
+
+def _percent(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
+        raise click.BadParameter(f"{text} is not a percentage of 0 or more. Write it like 5.")
+    return float(text.removesuffix("%"))
+
+
+@click.command("diff")
+@click.argument("before", metavar="A", type=FILE)
+@click.argument("after", metavar="B", type=FILE)
+@click.option(
+    "--fail-above",
+    metavar="PERCENT",
+    callback=_percent,
+    help="Exit with 1 if all kernel time, or a kernel with 1% of it, grew by more than this and its noise.",
+)
+@click.option(
+    "--top", metavar="N", type=click.IntRange(0), default=20, help="Rows to show in text, or 0 for all."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(before: Path, after: Path, fail_above: float | None, top: int, as_json: bool) -> None:
+    """\b
+      hiptrace diff before.hiptrace after.hiptrace
+      hiptrace diff main/ branch/ --fail-above 5
+
+    Compare the kernels of trace B with those of trace A. Each is a file or a folder.
+    """
+    from hiptrace.analysis.compare import compare
+    from hiptrace.cli import comparison
+
+    found = compare(load_files([before]), load_files([after]))
+    if fail_above is not None:
+        for path, totals in ((before, found.before), (after, found.after)):
+            if not totals.kernel_ns:
+                raise HiptraceError(f"{path} has no timed kernel for --fail-above to judge. Record it again.")
+    regressions = [] if fail_above is None else found.regressions(fail_above)
+    if as_json:
+        comparison.print_json(found, regressions)
+    else:
+        comparison.print_text(found, regressions, top or None)
+    click.get_current_context().exit(1 if regressions else 0)

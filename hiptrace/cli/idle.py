@@ -1,0 +1,31 @@
+"""Idle time by cause, as text and as records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.text import Text
+
+from hiptrace.analysis.gaps import Idle
+from hiptrace.analysis.units import count, duration, percent
+from hiptrace.cli.tables import table
+
+
+def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None) -> list[Text]:
+    rows = [
+        [
+            idle.cause.label,
+            percent(idle.total_ns / span_ns),
+            duration(idle.total_ns),
+            count(idle.gaps),
+            duration(idle.longest_ns),
+            duration(idle.longest_at_ns),
+        ]
+        for idle in causes
+    ]
+    return table(["Idle because of", "Share", "Total", "Gaps", "Longest", "At"], rows, width) if rows else []
+
+
+def idle_record(idle: Idle) -> dict[str, Any]:
+    return vars(idle) | {"cause": idle.cause.name.lower()}

@@ -1,0 +1,120 @@
+"""What `stats` prints, in each of its forms: "text", "json" or "csv"."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import cast
+
+from rich.console import Console
+
+from hiptrace.analysis.gaps import Idle, find_gaps, idle_by_cause
+from hiptrace.analysis.groups import group_stats, row_type
+from hiptrace.analysis.selection import EVERYTHING, Selection
+from hiptrace.analysis.stats import KernelStats, labels
+from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.units import count, duration, percent
+from hiptrace.analysis.usage import device_times, is_complete
+from hiptrace.cli.documents import plain, write_csv, write_json
+from hiptrace.cli.idle import idle_record, idle_table
+from hiptrace.cli.summary import (
+    COPY_COLUMNS,
+    SPREAD,
+    TOP_ROWS,
+    Columns,
+    device_lines,
+    stats_table,
+    summary_lines,
+    trace_caveats,
+)
+from hiptrace.cli.tables import line, show, width_of
+from hiptrace.trace.model import Trace
+
+__all__ = ["TOP_ROWS", "grouped", "idle", "summary"]
+
+_PERCENTILES: Columns = {
+    "Median": SPREAD["Median"],
+    "P90": lambda row: duration(row.p90_ns),
+    "P99": lambda row: duration(row.p99_ns),
+    "Max": SPREAD["Max"],
+}
+_TABLES: dict[str, tuple[str, Columns]] = {
+    "kernel": ("Kernel", _PERCENTILES),
+    "call": ("Call (host time)", _PERCENTILES),
+    "copy": ("Copy or fill", {"Median": SPREAD["Median"], "P99": _PERCENTILES["P99"], **COPY_COLUMNS}),
+    "range": (
+        "Range (GPU time)",
+        {
+            "Median": SPREAD["Median"],
+            "P99": _PERCENTILES["P99"],
+            "Launches": lambda row: count(row.launches),
+            "On host": lambda row: duration(row.host_ns),
+        },
+    ),
+    "site": ("Call site (GPU time)", _PERCENTILES),
+    "stream": ("Stream", _PERCENTILES),
+    "process": ("Process", _PERCENTILES),
+    "shape": (
+        "Kernel <<<grid, block>>>",
+        {
+            "Median": SPREAD["Median"],
+            "P99": _PERCENTILES["P99"],
+            "Occupancy": lambda row: f"{percent(row.occupancy)} {row.limiter or ''}".rstrip(),
+        },
+    ),
+}
+
+
+def summary(trace: Trace, selection: Selection, form: str, top: int | None) -> None:
+    found = summarise(trace, selection)
+    if form == "json":
+        write_json(dataclasses.replace(found, kernels=found.kernels[:top]))
+        return
+    console = Console()
+    lines = [] if found.kernels or selection == EVERYTHING else [line(_nothing("kernel", selection)), line()]
+    show(console, lines + summary_lines(found, width_of(console), top))
+
+
+def grouped(trace: Trace, by: str, selection: Selection, form: str, top: int | None) -> None:
+    rows = group_stats(trace, by, selection)
+    if form == "json":
+        flags = {"modelled": trace.modelled, "complete": is_complete(trace)}
+        write_json({"by": by, **flags, "rows": rows[:top], "notes": [note.text for note in trace.notes]})
+    elif form == "csv":
+        columns = [each.name for each in dataclasses.fields(row_type(by)) if each.name != "name_index"]
+        write_csv([*columns, "modelled"], [row | {"modelled": trace.modelled} for row in plain(rows[:top])])
+    else:
+        console, (title, more) = Console(), _TABLES[by]
+        names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [row.name for row in rows]
+        lines = stats_table(title, names, rows, more, width_of(console), top)
+        show(console, (lines if rows else [line(_nothing(by, selection))]) + trace_caveats(trace))
+
+
+def idle(trace: Trace, selection: Selection, form: str, top: int | None) -> None:
+    devices, gaps, (from_ns, to_ns) = device_times(trace, selection), find_gaps(trace), selection.window
+    if form == "text":
+        console, causes = Console(), idle_by_cause(*gaps.values(), from_ns=from_ns, to_ns=to_ns)
+        lines = [*device_lines(devices, top)] or [line(_nothing("timed GPU work", selection))]
+        if causes:
+            lines += [line(), *idle_table(causes, sum(each.span_ns for each in devices), width_of(console))]
+        show(console, lines + trace_caveats(trace))
+        return
+    records = [
+        [idle_record(each) for each in idle_by_cause(gaps[device.device], from_ns=from_ns, to_ns=to_ns)]
+        for device in devices
+    ]
+    pairs = list(zip(devices, records, strict=True))[:top]
+    if form == "json":
+        rows = [plain(device) | {"idle": causes} for device, causes in pairs]
+        notes = [note.text for note in trace.notes]
+        write_json({"by": "idle", "modelled": trace.modelled, "devices": rows, "notes": notes})
+    else:
+        extra = {"modelled": trace.modelled}
+        rows = [each | extra | {"device": device.label} for device, causes in pairs for each in causes]
+        write_csv(["device", *(each.name for each in dataclasses.fields(Idle)), *extra], rows)
+
+
+def _nothing(what: str, selection: Selection) -> str:
+    what = {"site": "GPU work", "stream": "GPU work", "process": "GPU work", "shape": "kernel"}.get(
+        what, what
+    )
+    return f"The trace has no {what}{'' if selection == EVERYTHING else ' within --from, --to and --kernel'}."

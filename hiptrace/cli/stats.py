@@ -1,0 +1,65 @@
+"""hiptrace stats"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from hiptrace.cli.inputs import files_argument, load_files, window_options
+
+_GROUPINGS = ("kernel", "call", "copy", "range", "site", "stream", "process", "shape", "idle")
+
+
+@click.command("stats")
+@files_argument
+@click.option(
+    "--by", type=click.Choice(_GROUPINGS), help="One table, with percentiles, in place of the summary."
+)
+@window_options
+@click.option(
+    "--kernel", metavar="REGEX", help="Only kernels with this in their short, full or mangled name."
+)
+@click.option(
+    "--top",
+    metavar="N",
+    type=click.IntRange(0),
+    help="Rows to show, or 0 for all. [default: 20 in text, else all]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
+def command(
+    files: tuple[Path, ...],
+    by: str | None,
+    start_ns: int | None,
+    end_ns: int | None,
+    kernel: str | None,
+    top: int | None,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
+    """\b
+      hiptrace stats app.hiptrace
+      hiptrace stats out/ --by range --from 2s --to 3s
+      hiptrace stats app.hiptrace --by idle
+
+    Show where the time went. Several files, or a folder, are read as one timeline.
+    """
+    if as_json and as_csv:
+        raise click.UsageError("Choose one of --json and --csv.")
+    if kernel is not None and by in ("copy", "idle"):
+        raise click.UsageError(f"--kernel does not apply to --by {by}. Leave one of them out.")
+
+    from hiptrace.analysis.selection import Selection
+    from hiptrace.cli import reports
+
+    selection = Selection(start_ns, end_ns, kernel)
+    form = "json" if as_json else "csv" if as_csv else "text"
+    top = reports.TOP_ROWS if top is None and form == "text" else top or None
+    trace = load_files(files)
+    if by == "idle":
+        reports.idle(trace, selection, form, top)
+    elif by or as_csv:
+        reports.grouped(trace, by or "kernel", selection, form, top)
+    else:
+        reports.summary(trace, selection, form, top)

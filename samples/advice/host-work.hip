@@ -1,0 +1,18 @@
+// Prepares each step only once the last has ended. Mended: prepares it while the last runs.
+#include "advice.h"
+
+static void prepare() {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+  while (std::chrono::steady_clock::now() < until) {}
+}
+
+int main(int argc, char** argv) {
+  float* values = warm_buffer();
+  print_time([&] {
+    for (int step = 0; step < 50; step++) {
+      prepare();
+      scale<<<16 * FULL_GRID, THREADS>>>(values);
+      if (!is_mended(argc, argv)) CHECK(hipDeviceSynchronize());
+    }
+  });
+}
