@@ -1,0 +1,96 @@
+"""On a real NVIDIA GPU. The names are those that the same source has on AMD, which is tested without one."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hiptrace
+from hiptrace.trace.model import Kind, Status
+from hiptrace.trace.reader import read_trace
+from tests import rig
+
+HERE = Path(__file__).parent
+HIPTRACE = [sys.executable, "-m", "hiptrace"]
+SOURCE = rig.SAMPLES / "portable" / "smooth.hip"
+CALLS = {
+    "blur<float, 2>": 20,
+    "blur<double, 8>": 20,
+    "for_each<sharpen::lambda#1>": 1,
+    "for_each<sharpen::lambda#2>": 1,
+}
+needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no NVIDIA GPU")
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+
+
+def traced(output, *command, **options):
+    run = [*HIPTRACE, "run", "-o", output, *command]
+    return subprocess.run(run, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+
+
+def timed_calls(path):
+    stats = json.loads(subprocess.check_output([*HIPTRACE, "stats", "--json", path]))
+    return {kernel["name"]: kernel["timed"] for kernel in stats["kernels"]}
+
+
+def test_the_portable_sample_on_amd(tmp_path):
+    build = ["hipcc", "-O2", "--offload-arch=gfx90a", SOURCE, "-o", tmp_path / "smooth"]
+    subprocess.run(build, env=os.environ | {"HIP_PLATFORM": "amd"}, check=True)
+    traced(tmp_path / "trace", tmp_path / "smooth", env=rig.HIP_5.environment())
+    assert timed_calls(tmp_path / "trace") == CALLS
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.parametrize("flags", ["--cudart=static", "--cudart=shared", "--default-stream=per-thread"])
+def test_the_portable_sample_on_nvidia(tmp_path, flags):
+    program, libraries = tmp_path / "smooth", Path(shutil.which("nvcc")).resolve().parent.parent / "lib64"
+    build = ["nvcc", "-x", "cu", "--extended-lambda", "-arch=native", f"-Xlinker=-rpath={libraries}", flags]
+    subprocess.run([*build, SOURCE, "-o", program], check=True)
+    assert traced(tmp_path / "trace", program) == subprocess.check_output(program, text=True)
+    assert timed_calls(tmp_path / "trace") == CALLS
+    trace = read_trace(tmp_path / "trace")
+    kind, size = trace.column("kind"), trace.column("bytes")
+    assert sorted(size[kind == Kind.COPY]) == [4 << 16, 4 << 16, 8 << 16, 8 << 16]
+    assert sorted(size[kind == Kind.FILL]) == [4 << 16, 8 << 16]
+    assert [(kind == each).sum() for each in (Kind.ALLOC, Kind.FREE, Kind.WAIT)] == [6, 6, 3]
+    lds_bytes = {trace.names[row.name].short: row.lds_bytes for row in trace.resources if row.vgprs > 0}
+    assert lds_bytes["blur<double, 8>"] == 8 * (256 + 16)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@needs_torch
+def test_events_graph_capture_and_another_profiler_work_beside_us(tmp_path):
+    seen = json.loads(traced(tmp_path / "trace", sys.executable, HERE / "beside.py"))
+    assert (seen["value"], seen["profiled"]) == (-11, 7)
+    trace = read_trace(tmp_path / "trace")
+    assert trace.events.status[trace.column("kind") == Kind.REPLAY].tolist() == [Status.TIMED] * 5
+    kernels = hiptrace.open(tmp_path / "trace").summary().kernels
+    assert [row.timed for row in kernels if "neg_kernel" in row.full_name] == [7]
+    assert kernels[0].max_ns / 1e6 == pytest.approx(seen["event_ms"], rel=0.02)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@needs_torch
+def test_twenty_attaches_leave_the_losses_bit_identical(tmp_path):
+    training, pipe = [sys.executable, HERE / "training.py"], subprocess.PIPE
+    with subprocess.Popen(training, stdin=pipe, stdout=pipe, text=True) as program:
+        losses = [program.stdout.readline()]
+        for cycle in range(20):
+            output = tmp_path / f"{cycle}.hiptrace"
+            subprocess.run(
+                [*HIPTRACE, "attach", str(program.pid), "-qo", output, "--duration=0.1"], check=True
+            )
+            trace = read_trace(output)
+            assert (trace.events.status[trace.column("kind") == Kind.KERNEL] == Status.TIMED).sum() > 100
+        program.stdin.close()
+        losses += program.stdout.readlines()
+    assert losses == subprocess.check_output([*training, str(len(losses))], text=True).splitlines(True)
