@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Report = dict[str, Any]
 
-_BLOCK_THREADS = 256
+_BLOCK_THREADS = (256, 512, 128, 1024, 64)  # In a tie the first is shown.
 _MAX_PROBLEMS_SHOWN = 10
 _FIGURES = (
     "vgprs",
@@ -90,14 +90,23 @@ def _figures(kernel: Kernel, target: str) -> Report:
     info = kernel.info(target)
     figures = {field: getattr(info, field) for field in _FIGURES}
     most_threads = kernel.max_flat_workgroup_size
-    block_threads = most_threads if 0 < most_threads < _BLOCK_THREADS else _BLOCK_THREADS
-    found = occupancy(Resources(NONE, target, **figures), Device(NONE, NONE, arch=target), block_threads)
     return {
         **{field: None if figure == NONE else figure for field, figure in figures.items()},
         "max_block_threads": most_threads if most_threads > 0 else None,
-        "occupancy": found
-        and {"share": found.share, "limiter": found.limiter or None, "block_threads": block_threads},
+        "occupancy": _best_occupancy(Resources(NONE, target, **figures), most_threads),
     }
+
+
+def _best_occupancy(resources: Resources, most_threads: int) -> Report | None:
+    """A binary does not say how its kernels are launched, so all that it gives is a ceiling."""
+    device = Device(NONE, NONE, arch=resources.arch)
+    sizes = [min(size, most_threads) if most_threads > 0 else size for size in _BLOCK_THREADS]
+    options: list[Report] = [
+        {"share": found.share, "limiter": found.limiter or None, "block_threads": size}
+        for size in sizes
+        if (found := occupancy(resources, device, size))
+    ]
+    return max(options, key=lambda option: option["share"], default=None)
 
 
 def print_json(report: Report) -> None:
@@ -149,7 +158,7 @@ def _tables(report: Report) -> Iterator[tuple[str, list[str], list[tuple[str, ..
     ]
     yield "Bundle entries", ["Entry", "Bundles", "Size"], rows
 
-    header = ["Kernel", "VGPRs", "AGPRs", "SGPRs", "LDS", "Scratch", "Spills", "Occupancy", "Limit"]
+    header = ["Kernel", "VGPRs", "AGPRs", "SGPRs", "LDS", "Scratch", "Spills", "Occupancy", "Block", "Limit"]
     for target, kernels in sorted(by_target.items()):
         # A template's instance is in the bundle of every source file that uses it.
         rows = sorted(row for _, row in {(kernel["mangled"], _kernel_row(kernel)) for kernel in kernels})
@@ -174,6 +183,7 @@ def _kernel_row(kernel: Report) -> tuple[str, ...]:
         units.size(kernel["scratch_bytes"]),
         total(kernel["vgpr_spills"], kernel["sgpr_spills"]),
         units.percent(found.get("share")),
+        total(found.get("block_threads")),
         found.get("limiter") or units.UNKNOWN,
     )
 
@@ -185,10 +195,7 @@ def _notes(report: Report) -> Iterable[str]:
     elif not kernels:
         yield "No kernels to list."
     if any(kernel["occupancy"] for kernel in kernels):
-        yield (
-            f"Occupancy is theoretical, for blocks of {_BLOCK_THREADS} threads (or the launch bound, "
-            "if lower) and no dynamic LDS."
-        )
+        yield "Occupancy is the theoretical best: for blocks of the size shown, with no dynamic LDS."
     problems = Counter(
         (part.get("id") or "a bundle", part["problem"])
         for bundle in report["bundles"]

@@ -12,7 +12,8 @@ from hiptrace.symbols.image import ELF_MAGIC, CorruptError, ElfImage
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
-SECTIONS = (".hip_fatbin", ".kernel")
+_SECTIONS = (".hip_fatbin", ".kernel")
+_UNLINKED_SECTIONS = (PLAIN_MAGIC.decode(), ".llvm.offloading")
 _MAX_ENTRIES = 1024
 _MAX_ID_BYTES = 1024
 _MAX_DAMAGED_BUNDLES = 1000
@@ -24,6 +25,8 @@ _ENTRY = struct.Struct("<QQQ")  # offset, size, length of the id that follows
 _COMPRESSED = struct.Struct("<4sHH")  # magic, version, method
 _SIZES = {1: struct.Struct("<I8x"), 2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}  # [total,] unpacked
 _METHODS = ("zlib", "zstd")
+_INNER_MAGIC_BYTES = 32  # The packed data may open with the plain bundle's magic, left as it was.
+_ELF_EXTENT = struct.Struct("<4s36xQ10xHH")  # magic, then the offset, entry size and length of the sections
 _WRAPPER = struct.Struct("<I20x")
 _EXTERNAL_MAGIC = 0x4B504948  # "HIPK"
 _TARGET = re.compile(r"-((?:gfx|sm_|amdgcnspirv).*)")
@@ -108,6 +111,7 @@ class Container:
     is_external: bool = False
     """It refers to code in separate .kpack archives."""
     has_cuda: bool = False
+    has_unlinked_code: bool = False
 
     @classmethod
     def of(cls, data: memoryview) -> Container:
@@ -122,9 +126,10 @@ class Container:
         wrappers = sections[".hipFatBinSegment"].data if ".hipFatBinSegment" in sections else data[:0]
         whole_wrappers = wrappers[: len(wrappers) - len(wrappers) % _WRAPPER.size]
         return cls(
-            {name: sections[name].data for name in SECTIONS if name in sections},
+            {name: sections[name].data for name in _SECTIONS if name in sections},
             is_external=(_EXTERNAL_MAGIC,) in _WRAPPER.iter_unpack(whole_wrappers),
             has_cuda=".nv_fatbin" in sections or image.header.e_machine == "EM_CUDA",
+            has_unlinked_code=any(name.startswith(_UNLINKED_SECTIONS) for name in sections),
         )
 
 
@@ -147,13 +152,27 @@ def iter_bundles(region: memoryview) -> Iterator[tuple[int, Bundle]]:
 
 
 def _bundle_at(data: memoryview) -> tuple[Bundle, int]:
-    if data[: len(COMPRESSED_MAGIC)] != COMPRESSED_MAGIC:
-        entries, _ = Bundle(data).open()
-        header_bytes = _OPENING.size + sum(_ENTRY.size + len(entry.id) for entry in entries)
-        size = max([header_bytes, *(entry.offset + entry.size for entry in entries)])
-        # Its whole entries can still be read, and a wrong size must not hide the bundles after it.
-        size = size if size <= len(data) else _distance_to_next(data)
-        return Bundle(data[:size]), size
+    """The bundle that the data opens with, and its size. A wrong size must not hide the bundles after it."""
+    if data[: len(COMPRESSED_MAGIC)] == COMPRESSED_MAGIC:
+        return _compressed_bundle_at(data)
+    entries, _ = Bundle(data).open()
+    size = _OPENING.size + sum(_ENTRY.size + len(entry.id) for entry in entries)
+    last = max(entries, key=lambda entry: entry.offset + entry.size, default=Entry("", 0, 0))
+    size = max(size, last.offset + last.size)
+    # Searching reads every byte, so it is spared where the last code object confirms its own size.
+    if size > len(data) or not _is_whole_elf(data[last.offset : size]):
+        size = _distance_to_next(data[:size])
+    return Bundle(data[:size]), size
+
+
+def _is_whole_elf(data: memoryview) -> bool:
+    if len(data) < _ELF_EXTENT.size:
+        return False
+    magic, table_offset, section_bytes, sections = _ELF_EXTENT.unpack_from(data)
+    return bool(magic == ELF_MAGIC and table_offset + section_bytes * sections == len(data))
+
+
+def _compressed_bundle_at(data: memoryview) -> tuple[Bundle, int]:
     try:
         _, version, method = _COMPRESSED.unpack_from(data)
         if version not in _SIZES or method >= len(_METHODS):
@@ -162,7 +181,8 @@ def _bundle_at(data: memoryview) -> tuple[Bundle, int]:
     except struct.error as error:
         raise CorruptError("it is cut short") from error
     start = _COMPRESSED.size + _SIZES[version].size
-    size = total[0] if total and start < total[0] <= len(data) else _distance_to_next(data, start + 64)
+    claimed = data[: total[0]] if total and total[0] > start else data
+    size = _distance_to_next(claimed, start + _INNER_MAGIC_BYTES)
     return Bundle(data[start:size], _METHODS[method]), size
 
 

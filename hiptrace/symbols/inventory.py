@@ -62,12 +62,16 @@ def take_inventory(path: Path, is_wanted: Callable[[str], bool] = lambda target:
         _read_code(entry, container.code_object.data)
         bundles.append(BundleContents("", 0, entries=[entry]))
     if not bundles and not container.is_external:
-        raise HiptraceError(
-            f"{path} holds code for NVIDIA GPUs, which `cuobjdump -res-usage` lists."
-            if container.has_cuda
-            else f"{path} holds no GPU code. If its kernels are in a library, inspect that: `ldd` lists them."
-        )
+        raise HiptraceError(f"{path} {_why_empty(container)}")
     return Inventory(bundles, container.is_external)
+
+
+def _why_empty(container: Container) -> str:
+    if container.has_cuda:
+        return "holds code for NVIDIA GPUs, which `cuobjdump -res-usage` lists."
+    if container.has_unlinked_code:
+        return "holds GPU code that is not linked yet (-fgpu-rdc). Inspect the program that it goes into."
+    return "holds no GPU code. If its kernels are in a library, inspect that: `ldd` lists them."
 
 
 def _read_bundle(

@@ -86,6 +86,17 @@ def test_a_corrupt_bundle_spares_its_neighbours(scratch, sample, edits):
         assert KernelFinder().find(name, "gfx90a", scratch).lds_bytes == 40
 
 
+@pytest.mark.parametrize("excess_bytes", [-100, 3000, 4096, 8192, 1 << 30])
+def test_a_wrong_size_hides_no_later_bundle(scratch, excess_bytes):
+    plain = bundle({"gfx90a": code_object()})
+    packed = compressed(plain)
+    after = bundle({"gfx90a": code_object().replace(b"second", b"latter")})
+    for data, size in ((plain, len(code_object())), (packed, len(packed))):
+        lying = data.replace(struct.pack("<I", size), struct.pack("<I", size + excess_bytes), 1)
+        read_every_way(scratch, aligned(lying, after, plain, plain))
+        assert KernelFinder().find("latter", "gfx90a", scratch)
+
+
 @pytest.mark.parametrize("claimed_bytes", [1 << 25, 1 << 32, 1 << 62])
 def test_a_claimed_size_takes_no_memory(scratch, claimed_bytes):
     plain = bundle({"gfx90a": code_object()})

@@ -57,10 +57,10 @@ def test_filters():
 
 
 def test_a_lone_code_object_and_its_occupancy(tmp_path):
-    (tmp_path / "k.co").write_bytes(code_object(cells=8192))
+    (tmp_path / "k.co").write_bytes(code_object(cells=16384))
     assert "a code object for gfx90a" in inspect(tmp_path / "k.co")
-    # Two blocks' LDS fit in 64 KiB, and they have 8 of the 32 waves that a CU can hold.
-    expected = {"share": 0.25, "limiter": "LDS", "block_threads": 256}
+    # One block takes all 64 KiB of LDS, and the largest has 16 of the 32 waves that a CU can hold.
+    expected = {"share": 0.5, "limiter": "LDS", "block_threads": 1024}
     assert entries(tmp_path / "k.co")[0]["kernels"][0]["occupancy"] == expected
 
 
@@ -97,6 +97,7 @@ def test_names_stay_text(tmp_path):
         (lambda path: path.write_bytes(binaries.usual_program().read_bytes()[:9000]), "ends before"),
         (lambda path: path.symlink_to(binaries.host_program("g++", "-O2")), "holds no GPU code"),
         (lambda path: with_section(path.parent, ".nv_fatbin", b"code"), "cuobjdump"),
+        (lambda path: with_section(path.parent, "__CLANG_OFFLOAD_BUNDLE__hip", b"code"), "not linked yet"),
     ],
 )
 def test_errors(tmp_path, make, message):
