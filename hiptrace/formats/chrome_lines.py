@@ -47,7 +47,7 @@ class Lines:
         self._begin = functools.lru_cache(_REMEMBERED_BEGINNINGS)(begin)
 
     def format(self, keys: Sequence[Any], *rest: pa.Array | str) -> Iterator[pa.Buffer]:
-        """Keys are columns of numbers from 0 up. A line is its beginning, then a value of each of the rest."""
+        """Keys are columns of numbers from 0 up. A line is its beginning, then one of each of the rest."""
         if not len(keys[0]):
             return
         sizes = [int(column.max()) + 1 for column in keys]

@@ -12,6 +12,7 @@ _BLOCK_CHARS = 1 << 20
 _CUTS_TRIED = 4
 _ARRAY_KEY = re.compile(r'"traceEvents"\s*:\s*\[')
 _NEXT_OBJECT = re.compile(r"\s*,\s*(?=\{)")
+_UNFINISHED_NUMBER = ".eE+-"
 _BLANKS = " \t\r\n"
 
 Event = TypeVar("Event")
@@ -85,7 +86,7 @@ class EventStream(Generic[Event]):
         try:
             self.keys |= _keys('{"traceEvents":[' + rest + ("}" if self._is_bare else ""))
         except msgspec.DecodeError as error:
-            if not _is_beginning(rest, self._is_bare):
+            if not _is_beginning(rest.rstrip(_UNFINISHED_NUMBER), self._is_bare):
                 cause = re.sub(r" \(byte \d+\)", "", str(error))
                 raise ValueError(f"{cause}, after the first {self._count:,} events") from error
             self.is_cut_short = True

@@ -60,10 +60,13 @@ class Tracks:
             facts = [f"rank {owner.rank}" if owner.rank != NONE else "", owner.host]
             where = ", ".join(filter(None, [f"pid {owner.pid}", *facts]))
             if device is None:
-                wanted, name, label = owner.pid, owner.name, where
+                wanted, name, label = owner.pid or NONE, owner.name, where
             else:
                 gpu = self._devices[device]
-                wanted, name = gpu.ordinal, f"GPU {gpu.ordinal} {gpu.name}".strip()
+                wanted, name = (
+                    NONE if device == NONE else gpu.ordinal,
+                    f"GPU {gpu.ordinal} {gpu.name}".strip(),
+                )
                 label = f"{owner.name}, {where}" if self._is_several else f"GPU {gpu.ordinal}"
             pid = (
                 wanted

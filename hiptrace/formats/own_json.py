@@ -17,7 +17,19 @@ from hiptrace.formats.read_chrome import to_ns
 from hiptrace.formats.records import Reading
 from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Note, Rows, reference_fields
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.model import OP, OP_COLUMNS, OP_REFERENCES, Events, Kind, Method, Progress, Status, Trace
+from hiptrace.trace.model import (
+    OP,
+    OP_COLUMNS,
+    OP_REFERENCES,
+    Direction,
+    Events,
+    HostMemory,
+    Kind,
+    Method,
+    Progress,
+    Status,
+    Trace,
+)
 
 _VERSION = 1
 _STATUSES = {None: NONE} | {status.name.lower(): status.value for status in Status}
@@ -119,7 +131,8 @@ def _decode_catalog(source: Input, keys: dict[str, msgspec.Raw]) -> Trace:
             _check_indexes([getattr(row, name) for row in rows], NONE, len(getattr(trace, REFERENCES[name])))
     ops = msgspec.json.decode(own["ops"], type=dict[str, list[int | bool]])
     trace.ops = np.array(list(zip(*(ops[column] for column in OP_COLUMNS), strict=True)), OP)
-    _check_indexes(trace.ops["kind"], 0, len(Kind))
+    for name, choices in (("kind", Kind), ("direction", Direction), ("host_memory", HostMemory)):
+        _check_indexes(trace.ops[name], 0, len(choices))
     for name in OP_REFERENCES:
         _check_indexes(trace.ops[name], NONE, len(getattr(trace, REFERENCES[name])))
     return trace

@@ -103,8 +103,7 @@ class _Writer:
         ranges, memory, opened_replays = self._survey(source, part_of(progress, 0, _SURVEY_SHARE))
         for whole in source.pieces(part_of(progress, _SURVEY_SHARE, 1 - _SURVEY_SHARE)):
             piece = whole.within(self._catalog, self._window)
-            ranges.add(piece)
-            yield from self._piece(piece, opened_replays)
+            yield from self._piece(piece, ranges, opened_replays)
         yield from self._ranges(ranges)
         yield from self._memory(memory)
         yield from self._remarks()
@@ -123,7 +122,7 @@ class _Writer:
         found = Ranges(self._catalog, Piece.join(ranges), self._tracks.of_call)
         return found, Piece.join(memory), np.unique(np.concatenate(parents))
 
-    def _piece(self, piece: Piece, opened_replays: Ints) -> _Text:
+    def _piece(self, piece: Piece, ranges: Ranges, opened_replays: Ints) -> _Text:
         events, tracks = piece.events, self._tracks
         kind, has_call, is_timed = (
             self._kind[events.op],
@@ -140,6 +139,8 @@ class _Writer:
         takes_room = self._kind[calls.events.op] != Kind.MARK
         levels[takes_room] = self._levels.place(track[takes_room], start_ns[takes_room], end_ns[takes_room])
         yield from self._calls(calls, levels)
+        ranges.add_calls(_chosen(calls, takes_room & (levels == 0)))
+        ranges.add_work(_chosen(piece, is_timed & has_call))
 
         yield from self._work(_chosen(piece, is_timed & ~is_opened), is_opened=False)
         yield from self._work(piece[is_timed & is_opened], is_opened=True)
