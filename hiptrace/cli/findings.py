@@ -39,7 +39,10 @@ def print_text(trace: Trace, advice: Advice) -> None:
         for number, finding in enumerate(advice.findings, 1):
             lines += _finding_lines(number, finding, width)
         if not advice.findings:
-            lines += [line(), line(f"No rule found {LEAST_SHARE:.0%} or more of the time at stake.")]
+            lines += [
+                line(),
+                line(f"No repeated fault with {LEAST_SHARE:.0%} of the time at stake was found."),
+            ]
     show(console, lines + trace_caveats(trace))
 
 

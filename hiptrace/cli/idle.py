@@ -9,7 +9,7 @@ from rich.text import Text
 
 from hiptrace.analysis.gaps import Idle
 from hiptrace.analysis.units import count, duration, percent
-from hiptrace.cli.tables import table
+from hiptrace.cli.tables import line, table
 
 
 def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None) -> list[Text]:
@@ -24,7 +24,10 @@ def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None) -> list[
         ]
         for idle in causes
     ]
-    return table(["Idle because of", "Share", "Total", "Gaps", "Longest", "At"], rows, width) if rows else []
+    if not rows:
+        return []
+    header = ["Idle because of", "Share", "Total", "Gaps", "Longest", "At"]
+    return [*table(header, rows, width), line(f"Mostly: {causes[0].cause.meaning}", "dim")]
 
 
 def idle_record(idle: Idle) -> dict[str, Any]:

@@ -72,10 +72,9 @@ def stats_table(
     ]
     lines = table([title, *columns], cells, width)
     if rest:
-        share, calls = percent(sum(row.share for row in rest)), count(sum(row.calls for row in rest), "call")
-        lines.append(
-            line(f"and {len(rest):,} more, with {share} of the time in {calls} (stats --top 0)", "dim")
-        )
+        total, calls = duration(sum(row.total_ns for row in rest)), sum(row.calls for row in rest)
+        text = f"and {len(rest):,} more: {total} in {count(calls, 'call')} (stats --top 0 lists all)"
+        lines.append(line(text, "dim"))
     if is_estimated:
         lines.append(line("~ is an estimate from the timed sample. Error is its 95% bound.", "dim"))
     return lines

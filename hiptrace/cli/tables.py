@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from os.path import commonpath
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -13,6 +11,7 @@ from rich.text import Text
 
 _GAP = "  "
 _NARROWEST_NAME = 12
+_CONTEXT = 12
 _CONTROLS = dict.fromkeys(
     [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], "?"
 )
@@ -40,28 +39,26 @@ def line(text: str = "", style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: max(width - 3, 0)]}..."
+
+
 def elide(names: Sequence[str], width: int) -> list[str]:
-    """Cuts names to width. Those that would become equal keep the place where they first differ."""
-
-    def cut(text: str, room: int) -> str:
-        return text if len(text) <= room else f"{text[: max(room - 3, 1)]}..."
-
-    shown = [cut(name, width) for name in names]
-    clashes = defaultdict(list)
-    for index, text in enumerate(shown):
-        clashes[text].append(index)
-    for indexes in clashes.values():
-        rivals = sorted({names[index] for index in indexes})
-        shared = dict.fromkeys(rivals, 0)
-        for pair in itertools.pairwise(rivals):
-            for name in pair:
-                shared[name] = max(shared[name], len(commonpath(pair)))
-        for index in indexes if len(rivals) > 1 else ():
-            head = cut(names[index], width // 2)
-            room = width - len(head)
-            first = min(shared[names[index]] - room // 3, len(names[index]) - room)
-            shown[index] = head + cut(names[index][first:], room)
-    return shown
+    """Cuts names to width. Those that would become equal keep the places where they differ."""
+    clashes = defaultdict(set)
+    for name in names:
+        clashes[_cut(name, width)].add(name)
+    shown = {}
+    for text, rivals in clashes.items():
+        if len(rivals) == 1 or width < _NARROWEST_NAME:
+            shown |= dict.fromkeys(rivals, text)
+            continue
+        head, ordered = _cut(text, width // 3), sorted(rivals)
+        shared = len(os.path.commonprefix(ordered))
+        first = shared - min(_CONTEXT, (width - len(head)) // 4)
+        tails = elide([name[first:] for name in ordered], width - len(head))
+        shown |= {name: head + tail for name, tail in zip(ordered, tails, strict=True)}
+    return [shown[name] for name in names]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int | None) -> list[Text]:
@@ -75,7 +72,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int | Non
     if width is None:
         texts = [[figure + _GAP + name] for name, figure in zip(names, figures, strict=True)]
     else:
-        names = elide(names, max(width, _NARROWEST_NAME))
+        names = elide(names, width)
         room = max(min(max(map(cell_len, names)), width - len(figures[0]) - len(_GAP)), 0)
         texts = [
             [name + " " * (room - cell_len(name)) + _GAP + figure]

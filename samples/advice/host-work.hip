@@ -2,16 +2,16 @@
 #include "advice.h"
 
 static void prepare() {
-  const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+  const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(3);
   while (std::chrono::steady_clock::now() < until) {}
 }
 
 int main(int argc, char** argv) {
   float* values = warm_buffer();
   print_time([&] {
-    for (int step = 0; step < 50; step++) {
+    for (int step = 0; step < 30; step++) {
       prepare();
-      scale<<<16 * FULL_GRID, THREADS>>>(values);
+      scale<<<32 * FULL_GRID, THREADS>>>(values);
       if (!is_mended(argc, argv)) CHECK(hipDeviceSynchronize());
     }
   });

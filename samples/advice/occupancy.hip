@@ -6,7 +6,7 @@
   extern "C" __global__ __launch_bounds__(256) void name(char* out) { \
     __shared__ volatile char tile[static_bytes];                      \
     asm volatile("" ::: last_register);                               \
-    *out = tile[threadIdx.x % static_bytes];                 \
+    *out = tile[threadIdx.x % static_bytes];                          \
   }
 
 KERNEL(light, "v3", 4)

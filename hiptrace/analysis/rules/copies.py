@@ -41,6 +41,7 @@ def _in_small_runs(facts: Facts) -> Mask:
         return continues
     direction = ops["direction"][facts.work.op]
     continues[1:] &= continues[:-1] & (direction[1:] == direction[:-1])
+    continues[[part.start for part in facts.work.devices.values()]] = False
     return in_runs(continues, REPEATED)
 
 

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from hiptrace.analysis.compare import Verdict, compare
+from hiptrace.symbols.names import kernel_name
+from tests.analysis.build import Builder, kernels_in_a_row
+
+
+def trace_of(**durations):
+    builder = Builder()
+    for name, each in durations.items():
+        kernels_in_a_row(each, builder, name)
+    return builder.build()
+
+
+def verdicts(before, after):
+    return {kernel.name: kernel.verdict for kernel in compare(before, after).kernels}
+
+
+def test_each_verdict():
+    before = trace_of(slow=[10] * 9, fast=[10] * 9, same=[100] * 9, once=[10], gone=[10])
+    after = trace_of(slow=[12] * 9, fast=[8] * 9, same=[101] * 9, once=[20], new=[10])
+    expected = {
+        "slow": "slower",
+        "fast": "faster",
+        "same": "same",
+        "once": "unsure",
+        "gone": "gone",
+        "new": "new",
+    }
+    assert verdicts(before, after) == expected
+
+
+def test_noise_is_seldom_called_change_and_change_seldom_noise():
+    random = np.random.default_rng(0)
+
+    def run(scale):
+        return trace_of(**{f"k{index}": random.lognormal(3, 0.3, 40) * scale for index in range(100)})
+
+    before = run(1)
+    assert list(verdicts(before, run(1)).values()).count(Verdict.SAME) >= 92
+    assert list(verdicts(before, run(1.4)).values()).count(Verdict.SLOWER) >= 92
+
+
+def test_one_slow_stretch_of_a_run_is_noise():
+    steady = [100] * 2000
+    assert verdicts(trace_of(k=steady), trace_of(k=steady[:1900] + [160] * 100)) == {"k": "same"}
+
+
+def test_a_mix_of_shapes_does_not_hide_a_change():
+    def run(scale):
+        builder = kernels_in_a_row([10 * scale] * 10, blocks=1)
+        return kernels_in_a_row([1000 * scale] * 10, builder, start=200, blocks=100).build()
+
+    assert verdicts(run(1), run(1.05)) == {"k": "slower"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("_Z4axpyIfEvPT_i", "void axpy<float>(float*, int)"),
+        ("_Z4axpyIDF16_EvPT_i", "_Z4axpyI6__halfEvPT_i"),
+        ("_Z4axpyI15HIP_vector_typeIfLj4EEEvPT_i", "_Z4axpyI6float4EvPT_i"),
+        ("_Z4axpyI14__hip_bfloat16EvPT_i", "void axpy<__nv_bfloat16>(__nv_bfloat16*, int)"),
+        ("_Z4tileILi32ELb1EEvPf", "void tile<(int)32, (bool)1>(float *)"),
+        ("_Z4vaddPfi.kd", "vadd"),
+    ],
+)
+def test_one_kernel_is_matched_across_spellings(first, second):
+    traces = []
+    for text in (first, second):
+        builder = kernels_in_a_row([10] * 5, name=kernel_name(text))
+        traces.append(kernels_in_a_row([99] * 5, builder, kernel_name("_Z4axpyIdEvPT_i")).build())
+    assert [kernel.verdict for kernel in compare(*traces).kernels] == ["same", "same"]
+
+
+def test_overloads_stay_apart():
+    def run(length):
+        builder = kernels_in_a_row([10] * 5, name=kernel_name("_Z4vaddPf"))
+        return kernels_in_a_row([length] * 5, builder, kernel_name("_Z4vaddPd")).build()
+
+    assert verdicts(run(20), run(30)) == {"vadd(float*)": "same", "vadd(double*)": "slower"}
+
+
+def test_regressions_are_large_kernels_or_the_total():
+    before = trace_of(main=[1000] * 9, side=[100] * 9, speck=[1] * 9)
+    assert compare(before, trace_of(main=[1000] * 9, side=[100] * 9, speck=[3] * 9)).regressions(5) == []
+    slower = compare(before, trace_of(main=[1000] * 9, side=[110] * 9, speck=[1] * 9))
+    assert (slower.regressions(5), slower.regressions(15)) == (["side is 10.0% slower"], [])
+    (grown,) = compare(before, trace_of(main=[1000] * 12, side=[100] * 9)).regressions(5)
+    assert grown.startswith("Total kernel time grew")
