@@ -15,6 +15,12 @@ class Span:
     start_ns: int
     end_ns: int
 
+    @classmethod
+    def between(cls, one_ns: int, other_ns: int) -> Span:
+        """At least a nanosecond long."""
+        start_ns = min(one_ns, other_ns)
+        return cls(start_ns, max(one_ns, other_ns, start_ns + 1))
+
     @property
     def length_ns(self) -> int:
         return self.end_ns - self.start_ns

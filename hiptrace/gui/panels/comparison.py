@@ -1,0 +1,117 @@
+"""The open trace against a baseline, kernel by kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QHBoxLayout, QPushButton
+
+from hiptrace.analysis import units
+from hiptrace.analysis.compare import Comparison, KernelChange, Side, Verdict, compare
+from hiptrace.formats.load import load
+from hiptrace.gui import theme
+from hiptrace.gui.colours import colour_of_name
+from hiptrace.gui.jobs import Jobs
+from hiptrace.gui.panels.panel import Panel, Work
+from hiptrace.gui.panels.table import Column, RecordTable, figure, words
+from hiptrace.gui.state import ViewState
+from hiptrace.gui.text import ElidedLabel, duration
+
+
+def _ink(kernel: KernelChange) -> str:
+    look = theme.current()
+    inks = {
+        Verdict.SLOWER: look.bad,
+        Verdict.FASTER: look.good,
+        Verdict.NEW: look.accent,
+        Verdict.GONE: look.accent,
+    }
+    return inks.get(kernel.verdict, look.muted)
+
+
+def _signed(length_ns: float) -> str:
+    return f"{'+' * (length_ns > 0)}{duration(length_ns)}"
+
+
+def _noise(kernel: KernelChange) -> str:
+    return f"Chance alone moves it by up to {kernel.noise:.1%}." if kernel.noise else ""
+
+
+def _of_side(title: str, side: str, field: str, shown: Callable[[Any], str], **options: Any) -> Column:
+    def value(kernel: KernelChange) -> Any:
+        found: Side | None = getattr(kernel, side)
+        return found and getattr(found, field)
+
+    def text(kernel: KernelChange) -> str:
+        is_estimate = field != "calls" and getattr(getattr(kernel, side), "estimated", False)
+        return units.UNKNOWN if value(kernel) is None else "≈ " * is_estimate + shown(value(kernel))
+
+    return Column(title, value, text, **options)
+
+
+_COLUMNS = (
+    words("Kernel", lambda kernel: kernel.name, swatch=lambda kernel: colour_of_name(kernel.name)),
+    words("Verdict", lambda kernel: kernel.verdict.value, 8, ink=_ink, tip=_noise),
+    figure("Change", "change", lambda share: "" if share is None else f"{share:+.1%}", ink=_ink, tip=_noise),
+    _of_side("Was", "before", "mean_ns", duration, characters=9, about="The mean in the baseline."),
+    _of_side("Now", "after", "mean_ns", duration, characters=9, about="The mean in this trace."),
+    figure("Total", "delta_ns", _signed, characters=9, about="The difference in total time."),
+    _of_side("Calls now", "after", "calls", units.count, characters=10, is_optional=True),
+    _of_side("Calls then", "before", "calls", units.count, characters=10, is_optional=True),
+)
+
+
+class ComparisonPanel(Panel):
+    doing = "Comparing"
+    browse_requested = Signal()
+    kernel_chosen = Signal(int)
+
+    def __init__(self, state: ViewState, jobs: Jobs) -> None:
+        super().__init__(state, jobs)
+        self._baseline: Sequence[Path] = ()
+        self.headline = ElidedLabel()
+        button = QPushButton("Choose baseline…")
+        button.clicked.connect(self.browse_requested)
+        self.table = RecordTable(lambda kernel: kernel.name)
+        self.table.fill(_COLUMNS, [], "Choose an earlier trace to see which kernels got faster or slower.")
+        self.table.chosen.connect(self._choose)
+        top = QHBoxLayout()
+        top.setContentsMargins(8, 5, 8, 0)
+        top.setSpacing(8)
+        top.addWidget(self.headline, 1)
+        top.addWidget(button)
+        self._box.addLayout(top)
+        self._box.addWidget(self.table)
+
+    def set_baseline(self, paths: Sequence[Path]) -> None:
+        self._baseline = paths
+        self.headline.set_text("")
+        self.table.fill(_COLUMNS, [], f"No comparison with {paths[0].name} yet.")
+        self.invalidate()
+
+    def _on_range(self) -> None:
+        """Two traces share no clock, so both are taken whole."""
+
+    def _work(self) -> Work | None:
+        paths = self._baseline
+        return (lambda trace, selection, progress: compare(load(paths, progress), trace)) if paths else None
+
+    def _present(self, result: Comparison) -> None:
+        before, after = result.before, result.after
+        is_noise = abs(after.kernel_ns - before.kernel_ns) <= result.noise_ns
+        change = f"{after.kernel_ns / before.kernel_ns - 1:+.1%}" if before.kernel_ns else "new"
+        doubts = " Modelled times." * (before.modelled or after.modelled)
+        doubts += " Some work was not timed." * (not before.complete or not after.complete)
+        self.headline.set_text(
+            f"Kernel time {duration(before.kernel_ns)} → {duration(after.kernel_ns)} "
+            f"({'within noise' if is_noise else change}), idle {duration(before.idle_ns)} → "
+            f"{duration(after.idle_ns)}, since {self._baseline[0].name}.{doubts}"
+        )
+        self.table.fill(_COLUMNS, result.kernels, "Neither trace has a kernel.")
+
+    def _choose(self, kernel: KernelChange) -> None:
+        if kernel.after:
+            self.kernel_chosen.emit(kernel.after.name_indexes[0])

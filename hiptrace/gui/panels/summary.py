@@ -1,0 +1,101 @@
+"""The trace's summary, as the sheet, the status line and the notices that the viewer shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hiptrace.analysis import units
+from hiptrace.analysis.summary import Summary
+from hiptrace.gui.describe import Description, Field
+from hiptrace.gui.text import duration
+
+_MOST_LISTED = 16
+
+
+def status_line(summary: Summary, *, is_growing: bool) -> str:
+    counts = summary.accounts
+    parts = {
+        "timed": counts.timed,
+        "failed": counts.failed,
+        "not timed": counts.untimed,
+        "in flight" if is_growing else "unfinished": counts.unfinished,
+        "dropped": counts.dropped,
+    }
+    accounts = ", ".join(f"{count:,} {word}" for word, count in parts.items() if count)
+    accounts = "all timed" if counts.timed == counts.launched else accounts
+    line = [units.count(counts.launched, "launch", "launches") + f": {accounts}" * bool(counts.launched)]
+    line.append(units.count(len(summary.kernels), "kernel"))
+    if span_ns := sum(device.span_ns for device in summary.devices):
+        bound = "" if all(device.complete for device in summary.devices) else "at least "
+        busy = units.percent(sum(device.busy_ns for device in summary.devices) / span_ns)
+        line.append(
+            f"{'GPU' if len(summary.devices) == 1 else f'{len(summary.devices)} GPUs'} busy {bound}{busy}"
+        )
+    return "   ·   ".join(line)
+
+
+def notices(summary: Summary, *, is_growing: bool) -> list[str]:
+    """What a reader must know before believing the picture."""
+    counts, graphs = summary.accounts, summary.graphs
+    lost = counts.dropped + summary.dropped_others
+    found = {
+        "These times are modelled by the virtual GPU, not measured on hardware.": summary.modelled,
+        f"{units.count(lost, 'call')} could not be recorded in time; see the hatched stretches.": lost,
+        f"{units.count(counts.failed, 'launch', 'launches')} failed.": counts.failed,
+        f"{units.count(counts.unfinished, 'launch', 'launches')} never finished.": counts.unfinished
+        and not is_growing,
+        "Only a sample of the launches was timed, so totals marked ≈ are estimates.": any(
+            kernel.error_ns is not None for kernel in summary.kernels
+        ),
+    }
+    if graphs and graphs.unseen_replays and not is_growing:
+        replays = units.count(graphs.unseen_replays, "graph replay")
+        found[f"The kernels inside {replays} ({duration(graphs.unseen_ns)}) could not be seen."] = True
+    return [*summary.notes, *(text for text, applies in found.items() if applies)]
+
+
+def describe_summary(title: str, summary: Summary, *, is_growing: bool) -> Description:
+    lines = [("Work", status_line(summary, is_growing=is_growing).replace("   ", " ")), *_lines(summary)]
+    fields = [Field(label, text, is_long=True) for label, text in lines]
+    for each in summary.failures[:_MOST_LISTED]:
+        what = " ".join(filter(None, [each.call, each.kernel, each.site and f"at {each.site}"]))
+        text = f"{each.error} from {units.count(each.calls, 'call')} of {what}"
+        fields.append(Field("Failed", text, is_long=True, is_bad=True))
+    for label, waiting in (("No result", summary.in_flight), ("No return", summary.open_calls)):
+        for first in waiting[:_MOST_LISTED]:
+            text = f"{first.name} on {first.where}" + f", and {first.behind:,} behind it" * bool(first.behind)
+            fields.append(Field(label, text, is_long=True, row=first.row))
+    fields += [Field("Note", text, is_long=True) for text in notices(summary, is_growing=is_growing)]
+    return Description(title, "", 0, fields)
+
+
+def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
+    for device in summary.devices[:_MOST_LISTED]:
+        parts = {"in kernels": device.kernel_ns, "in copies": device.copy_ns, "idle": device.idle_ns}
+        split = ", ".join(f"{duration(ns)} {word}" for word, ns in parts.items() if ns)
+        yield "GPU", f"{device.label}{f' ({device.name})' * bool(device.name)}: {split}"
+    if len(summary.devices) > _MOST_LISTED:
+        yield "", f"and {len(summary.devices) - _MOST_LISTED} more"
+    if graphs := summary.graphs:
+        held = f"{units.count(graphs.replays, 'replay')} with {units.count(graphs.kernels, 'kernel')} seen"
+        yield "Graphs", f"{held}: {units.percent(graphs.share)} of GPU time"
+    for copy in summary.copies:
+        rate = f" at {units.bandwidth(copy.bytes_per_s)}" if copy.bytes_per_s else ""
+        moved = f", {units.size(copy.bytes)}{rate}" if copy.bytes else ""
+        yield "Copies", f"{copy.name}: {units.count(copy.calls, 'call')}{moved}"
+    for label, calls in (("Waits", summary.waits), ("Loading", summary.loads)):
+        if calls:
+            count, total_ns = sum(each.calls for each in calls), sum(each.total_ns for each in calls)
+            yield label, f"{duration(total_ns)} in {units.count(count, 'call')}"
+    for memory in summary.memory[:_MOST_LISTED]:
+        kept = f", {units.size(memory.never_freed_bytes)} never freed" * bool(memory.never_freed)
+        yield "Memory", f"{memory.where}: peak {units.size(memory.peak_bytes)}{kept}"
+    if summary.paused_ns:
+        yield "Paused", duration(summary.paused_ns)
+    if summary.attached_late:
+        yield "Attached late", f"Earlier work of {', '.join(summary.attached_late)} is not in the trace."
+    if summary.adjusted_times:
+        yield (
+            "Adjusted",
+            f"{units.count(summary.adjusted_times, 'GPU time')}, to follow launch and stream order.",
+        )
