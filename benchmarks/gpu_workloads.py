@@ -19,7 +19,7 @@ def _gpt2() -> tuple[torch.nn.Module, torch.optim.Optimizer]:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     with torch.device("cuda"):
-        model = GPT2LMHeadModel(GPT2Config()).train()
+        model = GPT2LMHeadModel(GPT2Config()).to(torch.bfloat16).train()
     return model, torch.optim.AdamW(model.parameters(), 1e-5)
 
 
@@ -28,9 +28,7 @@ def gpt2_step(batch: int, tokens: int) -> Step:
     ids = torch.randint(50257, (batch, tokens), device="cuda")
 
     def step() -> None:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(ids, labels=ids).loss
-        loss.backward()
+        model(ids, labels=ids).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 

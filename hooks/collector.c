@@ -113,6 +113,7 @@ static void *collect(void *unused) {
     run_round(NULL);
     bool is_busy = busy_streams;
     pthread_mutex_unlock(&lock);
+    ring_prepare_pages(ring);
     int64_t now = now_ns();
     if (now > chores_ns) {
       chores_ns = now + CHORE_INTERVAL_NS;

@@ -44,10 +44,10 @@ static bool open_launch(Call *call, Work *work, const Launch *launch) {
 }
 
 static void close_launch(Call *call, Work *work, const Launch *launch) {
-  // The end marker is more urgent than the name, but the event needs the name, and this happens once a kernel.
+  work_end(call, work);
   if (!work->event.name && !call_error(call))
     work->event.name = function_kernel_id(call, work->stream ? work->stream->device : NULL, launch->function);
-  work_end(call, work);
+  work_close(call, work);
 }
 
 // Whether the Ext launch would take this grid exactly as the call itself does.
@@ -161,6 +161,7 @@ void on_launch_by_pointer(Call *call) {
   devices_break_chains();
   forward_timed(call);
   work_end(call, &work);
+  work_close(call, &work);
 }
 
 void on_launch_list(Call *call) {
@@ -203,4 +204,5 @@ void on_replay(Call *call) {
   activity_tag(work.timer, NULL);
   forward_timed(call);
   work_end(call, &work);
+  work_close(call, &work);
 }

@@ -37,8 +37,9 @@ static void transfer(Call *call, uint8_t kind) {
   event->bytes = call_size_bytes(call);
   work_begin(call, &work);
   forward_timed(call);
-  event->bytes = call_size_bytes(call);
   work_end(call, &work);
+  event->bytes = call_size_bytes(call);
+  work_close(call, &work);
 }
 
 void on_copy(Call *call) { transfer(call, KIND_COPY); }

@@ -9,6 +9,10 @@
 
 #define EVENT_SLOTS (RING_SLOTS / 4 * 3)
 #define TEXT_BYTES sizeof(((Record *)0)->text)
+#define PREPARED_SLOTS 2048  // whole pages
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 #define relaxed memory_order_relaxed
 
 Ring *ring_create(Ring *at, int *fd) {
@@ -31,6 +35,22 @@ Ring *ring_create(Ring *at, int *fd) {
   return ring;
 }
 
+void ring_prepare_pages(Ring *ring) {
+  static uint64_t prepared, last_head, first;
+  static uint32_t prepared_epoch;
+  uint32_t epoch = ring->epoch;
+  uint64_t head = ring->head;
+  // A recorder gives the pages back when it leaves.
+  if (epoch != prepared_epoch) first = prepared = last_head = head;
+  prepared_epoch = epoch;
+  uint64_t wanted = head + 2 * PREPARED_SLOTS + 4 * (head - last_head);
+  last_head = head;
+  for (; epoch && prepared < wanted && prepared - first < RING_SLOTS; prepared += PREPARED_SLOTS) {
+    Record *records = &ring->records[prepared % RING_SLOTS / PREPARED_SLOTS * PREPARED_SLOTS];
+    madvise(records, PREPARED_SLOTS * sizeof *records, MADV_POPULATE_WRITE);
+  }
+}
+
 static uint64_t reserve(Ring *ring, uint64_t count, uint64_t limit) {
   for (;;) {
     // In this order the tail cannot have passed the head.
@@ -49,6 +69,7 @@ static inline void commit(Ring *ring, uint64_t position, uint16_t epoch, uint8_t
   record->epoch = epoch;
   memcpy(record->text, body, bytes);
   atomic_store_explicit(&record->stamp, (uint32_t)position + 1, memory_order_release);
+  __builtin_prefetch(&ring->records[(position + 2) % RING_SLOTS], 1);
 }
 
 bool ring_has_room(Ring *ring) {

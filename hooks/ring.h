@@ -100,6 +100,8 @@ typedef struct {
 
 // Replaces the ring at `at`, or maps a new one if that is NULL. Returns NULL on failure.
 Ring *ring_create(Ring *at, int *fd);
+// Takes the page faults of the ring's first lap ahead of the writers. For one thread to call, often.
+void ring_prepare_pages(Ring *ring);
 // Events stop short of a full ring, which leaves room for the facts and results of those already in it.
 bool ring_has_room(Ring *ring);
 void ring_count_drop(Ring *ring, uint8_t kind, int64_t now_ns);

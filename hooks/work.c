@@ -79,7 +79,6 @@ void work_begin(Call *call, Work *work) {
 
 void work_end(Call *call, Work *work) {
   Timer *timer = work->timer;
-  Stream *stream = work->stream;
   if (call_error(call)) {
     // Any further call on this thread could overwrite the error that the program is about to ask for.
     work_abandon_timer(work);
@@ -88,9 +87,13 @@ void work_end(Call *call, Work *work) {
     activity_untag_thread(timer);
     if (!succeeded(call, call->runtime->record_event(timer->end, work->handle))) work_abandon_timer(work);
   }
-  uint64_t ticket = call_put_event(call, &work->event);
+}
 
-  if ((timer = work->timer)) {
+void work_close(Call *call, Work *work) {
+  Timer *timer = work->timer;
+  Stream *stream = work->stream;
+  uint64_t ticket = call_put_event(call, &work->event);
+  if (timer) {
     timer->use.ticket = ticket;
     timer->use.call_start_ns = call->start_ns;
     timer->use.submit_ns = work->waits_inside || call->runtime->launches_block ? call->start_ns : call->end_ns;

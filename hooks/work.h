@@ -18,7 +18,9 @@ typedef struct {
 bool work_open(Call *call, Work *work, void *passed_stream);
 // Takes a timer, unless the work is not to be timed, and submits its start marker if it needs one.
 void work_begin(Call *call, Work *work);
-// After the call: submits the end marker, and hands the event to the recorder and the timer to the collector.
+// Right after the call: submits the end marker. On an idle stream, any delay before this counts as GPU time.
 void work_end(Call *call, Work *work);
+// Hands the event to the recorder and the timer to the collector.
+void work_close(Call *call, Work *work);
 // Gives back the timer of work that turned out not to be timeable.
 void work_abandon_timer(Work *work);
