@@ -15,7 +15,7 @@ import pyarrow as pa
 MAGIC = b"HIPTRACE"
 VERSION = 1
 HEADER = struct.Struct("<8sIq")  # magic, version, origin_unix_ns
-FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, CRC-32 of the packed bytes
+FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, checksum
 MAX_ROWS = 1 << 17
 MAX_UNPACKED_BYTES = 1 << 30
 _FLOCK = struct.Struct("hhqqi4x")
@@ -40,7 +40,7 @@ class Frame:
 
     def read(self, fd: int) -> pa.RecordBatch:
         packed = os.pread(fd, self.packed_bytes, self.offset)
-        if zlib.crc32(packed) != self.checksum:
+        if _checksum(self.table, packed) != self.checksum:
             raise DamagedFrameError
         try:
             batch = pa.ipc.open_stream(pa.decompress(packed, self.unpacked_bytes, "zstd")).read_next_batch()
@@ -51,13 +51,20 @@ class Frame:
         return batch
 
 
+def _checksum(table: str, packed: bytes) -> int:
+    return zlib.crc32(packed, zlib.crc32(table.encode()))
+
+
 def pack(table: str, batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
     unpacked = sink.getvalue()
     packed: bytes = pa.compress(unpacked, "zstd", asbytes=True)
-    return FRAME.pack(table.encode(), batch.num_rows, len(packed), len(unpacked), zlib.crc32(packed)) + packed
+    return (
+        FRAME.pack(table.encode(), batch.num_rows, len(packed), len(unpacked), _checksum(table, packed))
+        + packed
+    )
 
 
 def scan(fd: int, offset: int) -> Iterator[Frame]:

@@ -58,8 +58,9 @@ class TraceWriter:
         self._write("ops", {column: ops[column] for column in OP_COLUMNS})
 
     def write_calls(self, events: Events) -> None:
-        """Adds events, less their GPU side."""
-        columns: dict[str, NDArray[Any]] = {"op": events.op, "status": events.status, "parent": events.parent}
+        """Adds events, less their GPU side: one that is timed stays unfinished until its result is written."""
+        status = np.where(events.status == Status.TIMED.value, np.uint8(Status.UNFINISHED), events.status)
+        columns: dict[str, NDArray[Any]] = {"op": events.op, "status": status, "parent": events.parent}
         duration_ns = events.call_end_ns - events.call_start_ns
         self._write("calls", columns | {"start_step_ns": events.call_start_ns, "duration_ns": duration_ns})
 
