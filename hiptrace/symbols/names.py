@@ -47,6 +47,9 @@ _SPELLINGS = (
     ("<unnamed>::", ""),
     ("[abi:cxx11]", ""),
     ("ck::tensor_operation::device::", ""),
+    # One source has these types under other names on each platform.
+    *((spelling, "hipStream_t") for spelling in ("ihipStream_t*", "CUstream_st*")),
+    *((spelling, "hipEvent_t") for spelling in ("ihipEvent_t*", "CUevent_st*")),
     (" >", ">"),
     (",>", ">"),  # An empty pack.
 )

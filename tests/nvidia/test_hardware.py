@@ -21,8 +21,8 @@ SOURCE = rig.SAMPLES / "portable" / "smooth.hip"
 CALLS = {
     "blur<float, 2>": 20,
     "blur<double, 8>": 20,
-    "for_each<sharpen::lambda#1>": 1,
-    "for_each<sharpen::lambda#2>": 1,
+    "for_each<sharpen(float*, hipStream_t)::lambda#1(int)>": 1,
+    "for_each<sharpen(float*, hipStream_t)::lambda#2(int)>": 1,
 }
 needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="there is no NVIDIA GPU")
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
