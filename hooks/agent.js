@@ -38,6 +38,11 @@ function loadLibrary(bytes) {
   return handle;
 }
 
+// Not findExportByName, which would keep every module that it is asked about loaded for good.
+function isOurLibrary(module) {
+  return /memfd:|^\/proc\/self\/fd\//.test(module.path) && module.enumerateExports().some(each => each.name === 'hiptrace_open');
+}
+
 // hipRegisterTracerCallback only stores its argument. Knowing where lets the wrappers see who holds the slot.
 function findActivitySlot(address) {
   const loaded = {};
@@ -128,7 +133,7 @@ rpc.exports = {
   // ownFunctions: the link-time addresses of the HIP entry points that the executable defines itself.
   // Returns the functions to be patched and the address to call for that, or null if the process had the hooks already.
   prepare(ownFunctions, bytes) {
-    const resident = Process.enumerateModules().find(module => module.findExportByName('hiptrace_open') !== null);
+    const resident = Process.enumerateModules().find(isOurLibrary);
     library = resident ? dlopen(text(resident.path), RTLD_LAZY | RTLD_NOLOAD) : loadLibrary(bytes);
     if (!exported('hiptrace_open', 'bool', [])()) throw new Error('no shared memory could be set up');
     if (resident) return null;

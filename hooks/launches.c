@@ -30,13 +30,17 @@ static void read_dim3(const Word *words, uint32_t size[3]) {
   size[2] = (uint32_t)words[1];
 }
 
+static void describe_shape(const Launch *launch, Event *event) {
+  memcpy(event->grid, launch->grid, sizeof event->grid);
+  memcpy(event->block, launch->block, sizeof event->block);
+  event->shared_bytes = (uint32_t)launch->shared_bytes;
+}
+
 static bool open_launch(Call *call, Work *work, const Launch *launch) {
   Event *event = &work->event;
   event->kind = KIND_KERNEL;
   if (!work_open(call, work, launch->stream)) return false;
-  memcpy(event->grid, launch->grid, sizeof event->grid);
-  memcpy(event->block, launch->block, sizeof event->block);
-  event->shared_bytes = (uint32_t)launch->shared_bytes;
+  describe_shape(launch, event);
   event->name = known_kernel_id(call->epoch, launch->function);
   if (!event->name && call->entry->flags & HOST_POINTER) event->name = host_pointer_kernel_id(call, launch->function);
   work_begin(call, work);
@@ -134,18 +138,29 @@ void on_launch_by_config(Call *call) {
   launch_one(call, &launch);
 }
 
+static Launch read_configuration(const Call *call) {
+  Launch launch = {.shared_bytes = call->argument[5], .stream = pointer_at(call, 6)};
+  read_dim3(call->argument + 1, launch.grid);
+  read_dim3(call->argument + 3, launch.block);
+  return launch;
+}
+
 // Compilers put this call on the line of the <<<>>>, and the launch itself in a stub.
 void on_push_configuration(Call *call) {
-  call->thread->launch_site = call->site;
   forward(call);
+  call->thread->launch_site = call_error(call) ? NULL : call->site;
+  if (!call_error(call) || ring->paused) return;
+  // The stub is then never called, so this is all that shows of the launch.
+  Launch launch = read_configuration(call);
+  Event event = {.kind = KIND_KERNEL, .status = STATUS_FAILED};
+  describe_shape(&launch, &event);
+  call->start_ns = call->end_ns = now_ns();
+  call_put_event(call, &event);
 }
 
 void on_configure(Call *call) {
-  Thread *thread = call->thread;
-  thread->configured = (Launch){.shared_bytes = call->argument[5], .stream = pointer_at(call, 6)};
-  read_dim3(call->argument + 1, thread->configured.grid);
-  read_dim3(call->argument + 3, thread->configured.block);
-  thread->is_configured = true;
+  call->thread->configured = read_configuration(call);
+  call->thread->is_configured = true;
   on_push_configuration(call);
 }
 

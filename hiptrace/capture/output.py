@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from hiptrace.capture.processes import rank_of
+from hiptrace.trace import frames
 from hiptrace.trace.errors import HiptraceError
 
 
@@ -45,6 +47,9 @@ class Output:
 
     path: Path
     fd: int
+    origin_ns: int
+    """The trace's time 0, on the monotonic clock."""
+    origin_unix_ns: int
     _written_path: Path
 
     @classmethod
@@ -52,9 +57,16 @@ class Output:
         try:
             check_replaceable(path, force)
             written = path.resolve().with_name(f".hiptrace-{os.getpid()}") if path.exists() else path
-            return cls(path, os.open(written, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), written)
+            fd = os.open(written, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         except OSError as error:
             raise _unwritable(path, error) from error
+        output = cls(path, fd, time.monotonic_ns(), time.time_ns(), written)
+        try:
+            frames.begin(fd, output.origin_unix_ns)
+        except OSError as error:
+            output.discard()
+            raise _unwritable(path, error) from error
+        return output
 
     def keep(self) -> None:
         if self._written_path != self.path:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from hiptrace.capture import layout
 from hiptrace.capture.lookups import Lookups
 from hiptrace.capture.options import Options
+from hiptrace.capture.output import Output
 from hiptrace.capture.source import Source
 from hiptrace.capture.store import MAX_EVENTS, Store
 from hiptrace.capture.targets import Target, Targets
@@ -23,9 +24,9 @@ _INJECTION_WAIT_S = 1.0
 
 
 class Recorder:
-    def __init__(self, fd: int, origin_ns: int, targets: Targets, options: Options, lookups: Lookups) -> None:
-        self.store = Store(fd, origin_ns)
-        self._targets, self._options, self._lookups = targets, options, lookups
+    def __init__(self, output: Output, targets: Targets, options: Options) -> None:
+        self.store = Store(output)
+        self._targets, self._options, self._lookups = targets, options, Lookups()
         self.sources: dict[int, Source] = {}
         self.hooked_count = self.registered_kernels = self.registered_variables = 0
         self.failure: str | None = None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.capture.output import Output
 from hiptrace.capture.tally import Tally
 from hiptrace.trace.catalog import Catalog, Note
 from hiptrace.trace.model import Events
@@ -21,12 +22,11 @@ MAX_EVENTS = 2**31 - 2**22
 class Store:
     """Nothing reaches the file before flush, so that the catalog always goes ahead of what refers to it."""
 
-    def __init__(self, fd: int, origin_ns: int) -> None:
-        """origin_ns is the trace's time 0, on the monotonic clock."""
-        self.origin_ns = origin_ns
+    def __init__(self, output: Output) -> None:
+        self.origin_ns = output.origin_ns
         self.catalog = Catalog()
         self.tally = Tally()
-        self.writer = TraceWriter(fd, time.time_ns() - self.now_ns())
+        self.writer = TraceWriter(output.fd, output.origin_unix_ns)
         self.event_count = self._op_count = 0
         self._writes: list[Callable[[], None]] = []
 

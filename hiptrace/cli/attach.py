@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import signal
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -31,11 +30,9 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
     \b
       hiptrace attach 4242 --duration 10
     """
-    from hiptrace.capture.lookups import Lookups
     from hiptrace.capture.region import READY
     from hiptrace.capture.targets import Targets
 
-    origin_ns = time.monotonic_ns()
     destination = request.destination(processes.name_of(pids[0]) or "process", pids[0])
     stops: list[int] = []
     for number in (STOP_SIGNAL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -45,7 +42,7 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
 
     from hiptrace.capture.recorder import Recorder
 
-    recorder = Recorder(destination.trace.fd, origin_ns, targets, request.options, Lookups())
+    recorder = Recorder(destination.trace, targets, request.options)
     awaited, refused = set(pids), []
 
     def announce(target: Target) -> None:

@@ -12,7 +12,6 @@ import os
 import select
 import signal
 import sys
-import time
 from pathlib import Path
 
 import click
@@ -44,7 +43,6 @@ def command(request: Request, command: tuple[str, ...]) -> None:
         program = Program(command, gate.environment(processes.environment_of("self")), STOP_SIGNAL)
         destination = request.destination(Path(command[0]).name, program.pid)
         try:
-            origin_ns = time.monotonic_ns()
             program.start()
         except HiptraceError:
             destination.trace.discard()
@@ -54,7 +52,7 @@ def command(request: Request, command: tuple[str, ...]) -> None:
         raise
     destination.trace.keep()
     hangup, lifeline = os.pipe()
-    recorder_pid = fork(lambda: _record(request, destination, gate, program.pid, origin_ns, hangup))
+    recorder_pid = fork(lambda: _record(request, destination, gate, program.pid, hangup))
     gate.socket.close()
     close_inherited(2, lifeline)
     status = program.wait(lambda: os.kill(recorder_pid, STOP_SIGNAL))
@@ -63,9 +61,7 @@ def command(request: Request, command: tuple[str, ...]) -> None:
     os._exit(status)
 
 
-def _record(
-    request: Request, destination: Destination, gate: Gate, pid: int, origin_ns: int, hangup: int
-) -> None:
+def _record(request: Request, destination: Destination, gate: Gate, pid: int, hangup: int) -> None:
     """Records until the parent hangs up, which it does when the program has ended, or by dying."""
     os.setsid()
     close_inherited(2, hangup, gate.socket.fileno(), destination.trace.fd)
@@ -76,7 +72,6 @@ def _record(
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [STOP_SIGNAL, signal.SIGTERM, signal.SIGINT, signal.SIGCHLD])
     recording.prepare_recorder_process()
 
-    from hiptrace.capture.lookups import Lookups
     from hiptrace.capture.targets import Targets
 
     gate.listen()
@@ -84,7 +79,7 @@ def _record(
 
     from hiptrace.capture.recorder import Recorder
 
-    recorder = Recorder(destination.trace.fd, origin_ns, targets, request.options, Lookups())
+    recorder = Recorder(destination.trace, targets, request.options)
     if request.gui:
         recording.open_viewer(destination.trace.path)
     while recorder.step() and not stops and not select.select([hangup], [], [], 0)[0]:

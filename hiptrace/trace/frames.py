@@ -9,8 +9,10 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
+if TYPE_CHECKING:  # A recording writes its header long before Arrow has been imported.
+    import pyarrow as pa
 
 MAGIC = b"HIPTRACE"
 VERSION = 1
@@ -39,6 +41,8 @@ class Frame:
         return self.offset + self.packed_bytes
 
     def read(self, fd: int) -> pa.RecordBatch:
+        import pyarrow as pa
+
         packed = os.pread(fd, self.packed_bytes, self.offset)
         if _checksum(self.table, packed) != self.checksum:
             raise DamagedFrameError
@@ -51,11 +55,20 @@ class Frame:
         return batch
 
 
+def begin(fd: int, origin_unix_ns: int) -> None:
+    """Makes an empty file a trace that is being written. It may be called again before the first frame."""
+    Role.WRITER.announce(fd)
+    os.lseek(fd, 0, os.SEEK_SET)
+    os.write(fd, HEADER.pack(MAGIC, VERSION, origin_unix_ns))
+
+
 def _checksum(table: str, packed: bytes) -> int:
     return zlib.crc32(packed, zlib.crc32(table.encode()))
 
 
 def pack(table: str, batch: pa.RecordBatch) -> bytes:
+    import pyarrow as pa
+
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)

@@ -31,11 +31,10 @@ class TraceWriter:
     """What a frame refers to must be written first: the catalog, ops, calls, then returns and results."""
 
     def __init__(self, fd: int, origin_unix_ns: int) -> None:
-        """Takes over fd, an empty file that is open for reading and writing."""
+        """Takes over fd, a file with no frames that is open for reading and writing."""
         self._fd = fd
         self._stored_rows = dict.fromkeys(ROW_TYPES, 0)
-        frames.Role.WRITER.announce(fd)
-        self._append(frames.HEADER.pack(frames.MAGIC, frames.VERSION, origin_unix_ns))
+        frames.begin(fd, origin_unix_ns)
 
     @property
     def is_followed(self) -> bool:
@@ -58,7 +57,7 @@ class TraceWriter:
         self._write("ops", {column: ops[column] for column in OP_COLUMNS})
 
     def write_calls(self, events: Events) -> None:
-        """Adds events, less their GPU side: one that is timed stays unfinished until its result is written."""
+        """Adds events, less their GPU side: a timed one is unfinished until its result is written."""
         status = np.where(events.status == Status.TIMED.value, np.uint8(Status.UNFINISHED), events.status)
         columns: dict[str, NDArray[Any]] = {"op": events.op, "status": status, "parent": events.parent}
         duration_ns = events.call_end_ns - events.call_start_ns
