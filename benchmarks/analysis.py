@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import numpy as np
 
+import hiptrace
 from benchmarks.report import HIPTRACE, Cost, figure, heading, measure
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.analysis.window import KernelIndex
@@ -80,7 +81,11 @@ def python(path: Path, question: str) -> Cost:
     return measure(sys.executable, "-c", f"import hiptrace, sys; hiptrace.open(sys.argv[1]){question}", path)
 
 
-def time_commands(path: Path, stats_s: float = STATS_S, advise_s: float = ADVISE_S) -> list[bool]:
+def time_commands(
+    path: Path, launches: int, stats_s: float = STATS_S, advise_s: float = ADVISE_S
+) -> list[bool]:
+    if hiptrace.open(path).summary().accounts.launched != launches:
+        raise RuntimeError(f"{path} was not read whole.")
     floor = "opening alone", python(path, "").wall_s
     costs = {
         "hiptrace stats": (measure(*HIPTRACE, "stats", path), stats_s),
@@ -134,18 +139,18 @@ def main(launches: int, growth: bool) -> None:
             sys.exit(not all(time_growth(path, launches)))
         heading("Analysis of ten launches")
         write_trace(synthetic_trace(10), path)
-        met += time_commands(path, SMALL_S, SMALL_S)
+        met += time_commands(path, 10, SMALL_S, SMALL_S)
         for shape, make in SHAPES.items():
             heading(f"Analysis of {launches:,} launches, {shape}")
             write_trace(make(launches), path)
-            met += [*time_commands(path), time_windows(path)]
+            met += [*time_commands(path, launches), time_windows(path)]
             if make is ranged_trace:
                 time_groupings(path)
         heading(f"Analysis of {launches:,} launches, {RANKS} ranks")
         ranks.mkdir()
         for rank in range(RANKS):
             write_trace(synthetic_trace(launches // RANKS, seed=rank), ranks / f"{rank}.hiptrace")
-        met += time_commands(ranks)
+        met += time_commands(ranks, launches // RANKS * RANKS)
     sys.exit(not all(met))
 
 

@@ -44,7 +44,7 @@ def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: max(width - 3, 0)]}..."
 
 
-def elide(names: Sequence[str], width: int) -> list[str]:
+def elide(names: Sequence[str], width: int, keep: int = 0) -> list[str]:
     """Cuts names to width. Those that would become equal keep the places where they differ."""
     clashes = defaultdict(set)
     for name in names:
@@ -54,10 +54,12 @@ def elide(names: Sequence[str], width: int) -> list[str]:
         if len(rivals) == 1 or width < _NARROWEST_NAME:
             shown |= dict.fromkeys(rivals, text)
             continue
-        head, ordered = _cut(text, width // 3), sorted(rivals)
-        shared = len(os.path.commonprefix(ordered))
-        first = shared - min(_CONTEXT, (width - len(head)) // 4)
-        tails = elide([name[first:] for name in ordered], width - len(head))
+        head, ordered = _cut(text, max(width // 3, keep)), sorted(rivals)
+        shared = len(os.path.commonprefix(ordered))  # noqa: RUF071
+        context = min(_CONTEXT, (width - len(head)) // 4)
+        tails = elide(
+            [name[shared - context :] for name in ordered], width - len(head), context + len("x...")
+        )
         shown |= {name: head + tail for name, tail in zip(ordered, tails, strict=True)}
     return [shown[name] for name in names]
 
