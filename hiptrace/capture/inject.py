@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hiptrace.capture import processes
 from hiptrace.capture.freeze import frozen
+from hiptrace.capture.park import park
 from hiptrace.trace.errors import HiptraceError
 
 _HERE = Path(__file__).parent
@@ -39,8 +40,10 @@ def _inject(pid: int) -> list[str]:
     own_functions = _own_functions(pid)
     try:
         program_tids = [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
+        device = frida.get_local_device()
+        park(pid)
         # Left on, these would take over the program's signal handlers, its exit and its unwinding.
-        session = frida.attach(
+        session = device.attach(
             pid, exceptor="off", exit_monitor=False, thread_suspend_monitor=False, unwind_broker=False
         )
         try:
