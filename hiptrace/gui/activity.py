@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QBoxLayout, QProgressBar, QPushButton, QToolButton, QWidget
+from PySide6.QtWidgets import QBoxLayout, QProgressBar, QPushButton, QWidget
 
-from hiptrace.gui import theme
-from hiptrace.gui.text import label
+from hiptrace.gui.text import icon_button, label
 
 _STEPS = 1000
 
@@ -21,9 +20,7 @@ class Activity(QWidget):
         self.text = label(role="heading" if is_page else "muted")
         self.bar = QProgressBar(textVisible=False)
         self.bar.setFixedWidth(380 if is_page else 110)
-        self.button = (
-            QPushButton("Cancel") if is_page else QToolButton(icon=theme.icon("close"), toolTip="Cancel")
-        )
+        self.button = QPushButton("Cancel") if is_page else icon_button("close", "Cancel", "small")
         self.button.clicked.connect(self.cancelled)
         box = QBoxLayout(
             QBoxLayout.Direction.TopToBottom if is_page else QBoxLayout.Direction.LeftToRight, self
@@ -34,8 +31,6 @@ class Activity(QWidget):
         for widget in (self.text, self.bar, self.button):
             box.addWidget(widget, 0, Qt.AlignmentFlag.AlignCenter)
         box.addStretch()
-        if not is_page:
-            self.button.setStyleSheet("padding: 0")
 
     def report(self, doing: str, share: float) -> None:
         """Work that has told of no progress gets a bar that swings."""

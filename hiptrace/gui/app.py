@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QEventLoop, QSettings
+from PySide6.QtCore import QEventLoop, QLoggingCategory, QSettings
 from PySide6.QtWidgets import QApplication
 
 from hiptrace.gui.recorder import Recorder
@@ -53,6 +53,8 @@ def screenshot(
     theme: str,
 ) -> bytes:
     """The whole window as PNG, once all analysis is in. The user's settings are neither read nor changed."""
+    # The offscreen platform warns of each window feature that it lacks.
+    QLoggingCategory.setFilterRules("default.warning=false")
     app = application("-platform", "offscreen")
     failures: list[str] = []
     with tempfile.TemporaryDirectory() as folder:

@@ -20,14 +20,11 @@ def argb(colour: str) -> int:
 
 
 # Light enough for dark text, and never red, which is kept for failures.
-_NAMED = np.array(
-    [
-        argb(f"#{colour}")
-        for colour in "7fb2ff 74d3ae f2b56b c9a3f5 6fcbe6 b3d46e f0a0cb e8d06a 9aa6f7 8fd68a e5a98b 5fcfc9 "
-        "dba0e8 a3c6f2 cfc58a 86bfa5 f5c3a0 b5b0e0 98dfe0 d9b2bd c4e3a0 79aed6 d6ae72".split()
-    ],
-    np.uint32,
-)
+_NAMED = np.uint32(0xFF000000) | np.array([
+    0x7FB2FF, 0x74D3AE, 0xF2B56B, 0xC9A3F5, 0x6FCBE6, 0xB3D46E, 0xF0A0CB, 0xE8D06A,
+    0x9AA6F7, 0x8FD68A, 0xE5A98B, 0x5FCFC9, 0xDBA0E8, 0xA3C6F2, 0xCFC58A, 0x86BFA5,
+    0xF5C3A0, 0xB5B0E0, 0x98DFE0, 0xD9B2BD, 0xC4E3A0, 0x79AED6, 0xD6AE72,
+], np.uint32)  # fmt: skip
 _BY_KIND = {
     Kind.COPY: "#4fc3b0",
     Kind.FILL: "#a9cf8f",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -81,9 +82,8 @@ class Commands:
         is_following = bool(workspace and workspace.state.is_following)
         self.follow.setText("Pause" if is_following else "Follow")
         self.follow.setIcon(theme.icon("pause" if is_following else "follow"))
-        self.follow.setToolTip(
-            f"{'Hold the view; the recording goes on' if is_following else 'Follow the newest work'} (Space)"
-        )
+        hint = "Hold the view; the recording goes on" if is_following else "Follow the newest work"
+        self.follow.setToolTip(f"{hint} (Space)")
         self.follow.setVisible(is_live)
         self.stop.setVisible(is_live and bool(workspace and workspace.recorder))
         for action in self._live_only:
@@ -167,7 +167,7 @@ class Commands:
     def _fill_recent(self, menu: QMenu) -> None:
         menu.clear()
         for path in self._window.recent():
-            menu.addAction(str(path).replace("&", "&&"), lambda path=path: self._window.open([path]))
+            menu.addAction(str(path).replace("&", "&&"), partial(self._window.open, [path]))
         if menu.isEmpty():
             menu.addAction("None yet").setEnabled(False)
 

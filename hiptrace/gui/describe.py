@@ -114,7 +114,8 @@ def describe_chart(document: Document, key: LaneKey, pixel: Span, view: Span) ->
     if key.role == Role.MEMORY:
         derived = document.derived
         track = derived.memory[key.owner]
-        kept = f"{units.size(int(track.bytes_in_use[-1]))} in {units.count(len(track.never_freed), 'allocation')}"
+        never_freed = units.count(len(track.never_freed), "allocation")
+        kept = f"{units.size(int(track.bytes_in_use[-1]))} in {never_freed}"
         figures = {
             "In use here": units.size(int(derived.most_bytes(key.owner, pixel, 1)[0])),
             "Peak": units.size(derived.peak_bytes[key.owner]),

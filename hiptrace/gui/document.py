@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from hiptrace.formats.load import is_native, load, trace_files
 from hiptrace.gui.colours import OpColours
@@ -96,7 +97,7 @@ class Document:
             return self.trace
         # A result's times are stored before its status, so a frozen status is enough to hide them.
         events = dataclasses.replace(self.trace.events, status=self.trace.events.status.copy())
-        tables = {table: Rows(getattr(self.trace, table)) for table in ROW_TYPES}
+        tables: dict[str, Any] = {table: Rows(getattr(self.trace, table)) for table in ROW_TYPES}
         return dataclasses.replace(self.trace, events=events, **tables)
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QHBoxLayout, QLineEdit, QToolButton,
 
 from hiptrace.analysis import units
 from hiptrace.gui import theme
-from hiptrace.gui.text import label
+from hiptrace.gui.text import icon_button, label
 
 
 class SearchBar(QWidget):
@@ -35,7 +35,7 @@ class SearchBar(QWidget):
             ("previous", "Previous match (Shift+Enter)", -1),
             ("next", "Next match (Enter)", 1),
         ):
-            button = QToolButton(icon=theme.icon(icon), toolTip=hint, enabled=False)
+            button = icon_button(icon, hint)
             button.clicked.connect(lambda *, step=step: self.stepped.emit(step))
             box.addWidget(button)
             self.buttons.append(button)

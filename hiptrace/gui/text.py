@@ -1,4 +1,4 @@
-"""Small helpers for what the viewer writes."""
+"""Figures, labels and tooltips as the viewer writes them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from html import escape
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QLabel, QSizePolicy
+from PySide6.QtWidgets import QLabel, QSizePolicy, QToolButton
 
 from hiptrace.analysis import units
+from hiptrace.gui import theme
 
 _MOST_TIP_CHARACTERS = 600
 
@@ -33,6 +34,15 @@ def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
     return widget
 
 
+def icon_button(icon: str, hint: str, role: str = "") -> QToolButton:
+    button = QToolButton()
+    button.setIcon(theme.icon(icon))
+    button.setToolTip(hint)
+    button.setAccessibleName(hint)
+    button.setProperty("role", role)
+    return button
+
+
 class ElidedLabel(QLabel):
     """One line that never widens its window. Its tooltip has the whole text."""
 
@@ -47,7 +57,7 @@ class ElidedLabel(QLabel):
         self.whole_text = text
         self.setToolTip(tip(text))
         self.setText(
-            self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.contentsRect().width())
+            self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.contentsRect().width() - 8)
         )
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -57,8 +57,10 @@ QMenuBar::item:selected {{ background: {chosen}; border-radius: 4px; }}
 QToolBar {{ spacing: 3px; padding: 2px 6px 4px; border-bottom: 1px solid {line}; }}
 QToolBar::separator {{ background: {line}; width: 1px; margin: 5px 6px; }}
 QStatusBar {{ border-top: 1px solid {line}; }}
+QStatusBar QLabel {{ margin: 0 5px; }}
 QStatusBar::item {{ border: none; }}
 QToolButton {{ border: none; border-radius: 5px; padding: 4px 5px; }}
+QToolButton[role="small"] {{ padding: 0; }}
 QToolButton:hover {{ background: {line}; }}
 QToolButton:checked {{ background: {chosen}; }}
 QPushButton {{ background: {base}; border: 1px solid {line}; border-radius: 5px; padding: 5px 14px; }}
@@ -77,12 +79,12 @@ QAbstractItemView, QTextBrowser, QScrollArea {{ border: none; }}
 QTableView, QTreeView, QListView {{ outline: none; }}
 QHeaderView {{ background: {base}; }}
 QHeaderView::section {{
-    background: {base}; color: {muted}; border: none; border-bottom: 1px solid {line}; padding: 4px 5px;
+    background: {base}; color: {muted}; border: none; border-bottom: 1px solid {line}; padding: 4px 7px;
 }}
 QScrollBar {{ background: {base}; border: none; }}
 QScrollBar:vertical {{ width: 12px; }}
 QScrollBar:horizontal {{ height: 12px; }}
-QScrollBar::handle {{ background: {line}; border-radius: 3px; margin: 3px; min-height: 24px; min-width: 6px; }}
+QScrollBar::handle {{ background: {line}; border-radius: 3px; margin: 3px; min-height: 24px; }}
 QScrollBar::handle:hover {{ background: {muted}; }}
 QScrollBar::handle:disabled, QScrollBar::add-page, QScrollBar::sub-page {{ background: none; }}
 QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}

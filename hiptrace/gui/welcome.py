@@ -36,8 +36,8 @@ _RECENT_COLUMNS = (
 _PROCESS_COLUMNS = (
     words("Process", lambda process: process["name"]),
     Column("PID", lambda process: process["pid"], lambda process: str(process["pid"])),
-    words("User", lambda process: str(process["user"]), 10),
-    words("Runtime", lambda process: str(process["runtime"]), 14),
+    words("User", lambda process: str(process["user"]), 9),
+    words("Runtime", lambda process: str(process["runtime"]), 24),
 )
 _PAGE_SIZE = 1120, 640
 
@@ -81,7 +81,7 @@ class Welcome(QWidget):
         self.list_processes()
 
     def _open_card(self) -> QFrame:
-        about = "Or drop files here: hiptrace, PyTorch and other Chrome JSON, rocprofv3 or rpd."
+        about = "Of hiptrace, PyTorch, rocprofv3 or rpd. You can also drop files here."
         card, box = _card("Open a trace", about)
         self.recent = RecordTable(str)
         self.recent.viewport().setCursor(Qt.CursorShape.PointingHandCursor)

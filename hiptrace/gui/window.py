@@ -75,7 +75,6 @@ class Window(QMainWindow):
         self.pages.addWidget(self.welcome)
         self.pages.addWidget(self.opening)
         self.setCentralWidget(self.pages)
-        self.status.setContentsMargins(8, 0, 8, 0)
         self.statusBar().setSizeGripEnabled(False)
         self.statusBar().addWidget(self.status, 1)
         self.statusBar().addPermanentWidget(self.activity)
@@ -229,6 +228,7 @@ class Window(QMainWindow):
         workspace.comparison.browse_requested.connect(self.browse_baseline)
         self.commands.update()
         self.pages.setCurrentIndex(self.pages.addWidget(workspace))
+        self.statusBar().show()
         workspace.setFocus()
         self.setWindowTitle(f"{document.title} \N{EN DASH} hiptrace")
         opened = [str(path.resolve()) for path in document.paths]
@@ -264,11 +264,12 @@ class Window(QMainWindow):
         self.search.show_count(None)
         self.setWindowTitle("hiptrace")
         self.status.set_text("")
+        self.statusBar().setVisible(bool(self.exports.running))
         self.commands.update()
         return True
 
     def _settle_recording(self, workspace: Workspace) -> bool:
-        """A recording that began here has no terminal, so once out of sight it would fill the disk unnoticed."""
+        """A recording that began here has no terminal, so it could fill the disk unnoticed."""
         recorder = workspace.recorder
         if not (recorder and recorder.log and workspace.document.is_growing):
             return True

@@ -12,7 +12,6 @@ from PySide6.QtWidgets import (
     QPushButton,
     QSplitter,
     QTabWidget,
-    QToolButton,
     QVBoxLayout,
     QWidget,
 )
@@ -36,10 +35,11 @@ from hiptrace.gui.panels.output import OutputPanel
 from hiptrace.gui.panels.summary import describe_summary, notices, status_line
 from hiptrace.gui.recorder import Recorder
 from hiptrace.gui.state import ViewState
-from hiptrace.gui.text import ElidedLabel, duration
+from hiptrace.gui.text import ElidedLabel, duration, icon_button
 from hiptrace.gui.timeline.widget import Timeline
 
 _POLL_MS = 40
+_TIMELINE_SHARE = 63
 # A live trace's tables are worked out anew, so they rest longer as it grows and never starve the timeline.
 _SHORTEST_REST_S, _REST_PER_WORK = 0.7, 8
 _LARGE_EVENTS = 2_000_000
@@ -130,15 +130,16 @@ class Workspace(QWidget):
         self.range_chip.setIcon(theme.icon("close"))
         self.range_chip.setLayoutDirection(Qt.LayoutDirection.RightToLeft)
         corner = QWidget()
-        QHBoxLayout(corner).addWidget(self.range_chip)
-        corner.layout().setContentsMargins(0, 0, 6, 3)  # type: ignore[union-attr]
+        corner_box = QHBoxLayout(corner)
+        corner_box.addWidget(self.range_chip)
+        corner_box.setContentsMargins(0, 0, 6, 3)
         self.tables.setCornerWidget(corner)
         self.range_chip.hide()
 
         self.columns, self.rows = QSplitter(), QSplitter(Qt.Orientation.Vertical)
         for splitter, parts, weights in (
             (self.columns, (self.tables, self.inspector), (57, 43)),
-            (self.rows, (self.timeline, self.columns), (60, 40)),
+            (self.rows, (self.timeline, self.columns), (_TIMELINE_SHARE, 100 - _TIMELINE_SHARE)),
         ):
             splitter.setHandleWidth(1)
             for index, part in enumerate(parts):
@@ -148,8 +149,7 @@ class Workspace(QWidget):
             splitter.setSizes([weight * 1000 for weight in weights])
 
         self._notice_bar.setProperty("role", "notice")
-        dismiss = QToolButton(icon=theme.icon("close"), toolTip="Hide. The Summary tab keeps these notes.")
-        dismiss.setStyleSheet("padding: 0")
+        dismiss = icon_button("close", "Hide. The Summary tab keeps these notes.", "small")
         dismiss.clicked.connect(self._dismiss_notices)
         bar = QHBoxLayout(self._notice_bar)
         bar.setContentsMargins(10, 2, 4, 2)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hiptrace.analysis.columns import Floats, Ints, split
 from hiptrace.analysis.gaps import Gaps, find_gaps
@@ -24,7 +26,7 @@ class Derived:
     range_rows: dict[int, Ints] = field(default_factory=dict)
     """By thread, the range that each slice of its projected lane stands for."""
 
-    def rows_of(self, key: LaneKey, ids: Ints) -> Ints:
+    def rows_of(self, key: LaneKey, ids: NDArray[Any]) -> NDArray[Any]:
         """The events that slices stand for. A gap stands for the call that is blamed for it."""
         if key.role == Role.GAPS:
             return self.gaps[key.owner].blamed_row[ids]

@@ -33,7 +33,7 @@ class EventLanes:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.lanes: dict[LaneKey, Lane] = {}
-        self._routes = {side: _NO_ROWS for side in ("host", "gpu", "process", "device")}
+        self._routes = dict.fromkeys(("host", "gpu", "process", "device"), _NO_ROWS)
 
     def lane(self, key: LaneKey) -> Lane:
         if key not in self.lanes:
@@ -56,7 +56,8 @@ class EventLanes:
     def is_open(self, rows: Ids) -> NDArray[np.bool_]:
         events = self.trace.events
         is_open: NDArray[np.bool_] = events.status[rows] == Status.UNFINISHED
-        return is_open & (events.call_end_ns[rows] == events.call_start_ns[rows])
+        is_open &= events.call_end_ns[rows] == events.call_start_ns[rows]
+        return is_open
 
     def pick_of(self, row: int, *, on_gpu: bool) -> Pick | None:
         """The slice of an event's GPU work or of its call."""

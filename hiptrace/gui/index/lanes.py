@@ -13,7 +13,7 @@ from hiptrace.analysis.intervals import union
 from hiptrace.gui.index.track import Ids, Times, Track
 from hiptrace.gui.viewport import Span
 
-MAX_TRACKS = 32
+MAX_TRACKS = 128
 Intervals = Callable[[Ids], tuple[Times, Times]]
 
 
@@ -124,7 +124,7 @@ class Lane:
     def neighbour(self, slice_id: int, step: int) -> int | None:
         """The slice that starts next (step 1) or last (step -1), on any track."""
         time_ns = self.span_of(slice_id).start_ns
-        found = []
+        found: list[tuple[int, int]] = []
         for track in self.tracks:
             first, end = np.searchsorted(track.start_ns, [time_ns, time_ns + 1])
             near = slice(max(first - 1, 0), end + 1)

@@ -59,7 +59,8 @@ def lanes_of_matches(trace: Trace, ops: Mask) -> EventLanes:
 
 
 def next_match(index: TraceIndex, ops: Mask, beyond: tuple[int, int], step: int) -> Pick | None:
-    """The first match after (step 1) or before (step -1) a start time and row. Work counts once, on the GPU."""
+    """The first match after (step 1) or before (step -1) a start time and row."""
+    # Work counts once: on the GPU, or else in the lane that says why it is not there.
     work = ops & ops_of(index.trace, *GPU_KINDS)
     calls = ops & ~work
     places: list[tuple[Lane, Mask]] = [

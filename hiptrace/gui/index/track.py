@@ -54,8 +54,9 @@ class Track:
     def start_ns(self) -> Times:
         return self._start_ns[: self._count]
 
-    def length_ns(self, positions: NDArray[Any]) -> Times:
-        return self._covered_ns[positions + 1] - self._covered_ns[positions]
+    def length_ns(self, positions: NDArray[Any] | int) -> Times:
+        length_ns: Times = self._covered_ns[positions + 1] - self._covered_ns[positions]
+        return length_ns
 
     def cut(self, count: int) -> None:
         """Keeps the first count slices."""

@@ -8,7 +8,7 @@ from PySide6.QtCore import Signal
 from hiptrace.analysis import units
 from hiptrace.analysis.advice import Advice, Finding, advise
 from hiptrace.analysis.gaps import Idle, idle_by_cause
-from hiptrace.gui import colours
+from hiptrace.gui import colours, theme
 from hiptrace.gui.describe import Description, Field
 from hiptrace.gui.index.lanes import LaneKey, Pick, Role
 from hiptrace.gui.jobs import Jobs
@@ -29,6 +29,7 @@ _FINDING_COLUMNS = (
     words(
         "Finding", lambda finding: finding.title, tip=lambda finding: f"{finding.title}\n\n{finding.evidence}"
     ),
+    words("Source", lambda finding: finding.site, 26, optional=1, ink=lambda finding: theme.current().muted),
     Column("At stake", lambda finding: finding.stake_ns, _stake, "What mending may save.", 13),
     figure("Share", "share", units.percent, characters=13, is_bar=True, about="Of the GPU's time."),
 )
@@ -108,7 +109,7 @@ class IdlePanel(Panel):
             figure("Total", "total_ns", duration),
             figure("Gaps", "gaps", units.count, characters=9),
             figure("Longest", "longest_ns", duration, characters=9, about="A click goes to the longest gap."),
-            words("Meaning", lambda idle: idle.cause.meaning, is_optional=True),
+            words("Meaning", lambda idle: idle.cause.meaning, optional=1),
         )
         self.table = RecordTable(lambda idle: idle.cause)
         self.table.chosen.connect(self._go_to)

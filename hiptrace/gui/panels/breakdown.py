@@ -26,7 +26,7 @@ _GROUPINGS = {
         (
             figure("Bytes", "bytes", units.size, characters=9),
             figure("Rate", "bytes_per_s", units.bandwidth, characters=10),
-            figure("Pageable", "pageable_share", units.percent, characters=9, is_optional=True),
+            figure("Pageable", "pageable_share", units.percent, characters=9, optional=1),
         ),
     ),
     "range": ("Range", "GPU", (figure("On host", "host_ns", duration, characters=9),)),
@@ -56,14 +56,17 @@ class BreakdownPanel(Panel):
         self._by = next(iter(_GROUPINGS))
         self._whose = label(role="muted")
         self.table = RecordTable(lambda row: (row.name, getattr(row, "shape", "")))
-        self.table.chosen.connect(lambda row: self._by in _SEARCHABLE and self.name_chosen.emit(row.name))
+        self.table.chosen.connect(self._choose)
         self.buttons = QButtonGroup(self)
         top = QHBoxLayout()
         top.setContentsMargins(8, 4, 8, 0)
         top.setSpacing(2)
         top.addWidget(label("By ", "muted"))
         for number, (by, (title, _, _)) in enumerate(_GROUPINGS.items()):
-            button = QToolButton(text=title, checkable=True, checked=by == self._by)
+            button = QToolButton()
+            button.setText(title)
+            button.setCheckable(True)
+            button.setChecked(by == self._by)
             self.buttons.addButton(button, number)
             top.addWidget(button)
         top.addStretch()
@@ -76,6 +79,10 @@ class BreakdownPanel(Panel):
         self._by = list(_GROUPINGS)[number]
         self.table.fill(_COLUMNS[self._by], [], "Grouping…")
         self.invalidate()
+
+    def _choose(self, row: Stats) -> None:
+        if self._by in _SEARCHABLE:
+            self.name_chosen.emit(row.name)
 
     def _work(self) -> Work:
         by = self._by

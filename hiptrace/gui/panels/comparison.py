@@ -59,8 +59,8 @@ _COLUMNS = (
     _of_side("Was", "before", "mean_ns", duration, characters=9, about="The mean in the baseline."),
     _of_side("Now", "after", "mean_ns", duration, characters=9, about="The mean in this trace."),
     figure("Total", "delta_ns", _signed, characters=9, about="The difference in total time."),
-    _of_side("Calls now", "after", "calls", units.count, characters=10, is_optional=True),
-    _of_side("Calls then", "before", "calls", units.count, characters=10, is_optional=True),
+    _of_side("Calls now", "after", "calls", units.count, characters=10, optional=1),
+    _of_side("Calls then", "before", "calls", units.count, characters=10, optional=1),
 )
 
 

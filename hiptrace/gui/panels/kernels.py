@@ -36,9 +36,9 @@ STATS_COLUMNS = (
     figure("Calls", "calls", units.count, characters=9, tip=estimate_text),
     figure("Mean", "mean_ns", duration),
     figure("Median", "median_ns", duration),
-    figure("Min", "min_ns", duration, is_optional=True),
-    figure("Max", "max_ns", duration, is_optional=True),
-    figure("p99", "p99_ns", duration, is_optional=True),
+    figure("Min", "min_ns", duration, optional=2),
+    figure("Max", "max_ns", duration, optional=1),
+    figure("p99", "p99_ns", duration, optional=3),
 )
 
 

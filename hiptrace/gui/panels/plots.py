@@ -18,7 +18,7 @@ from hiptrace.gui.viewport import Span
 if TYPE_CHECKING:
     from hiptrace.gui.panels.durations import Durations
 
-_TICK_SPACING = 62
+_TICK_SPACING = 52
 
 
 class Plots(QWidget):
@@ -87,11 +87,11 @@ class Plots(QWidget):
 
     def _label_axes(self, shown: Durations, times: Span) -> None:
         look, room = theme.current(), (self.width() - 130) / _TICK_SPACING
-        counts = ticks(Span(0, int(shown.bin_counts.max())), 4).times_ns
+        counts = ticks(Span(0, int(shown.bin_counts.max())), max(self.height() / 36, 2)).times_ns
         moments = ticks(times, max(room * 0.5, 1.5))
         for plot, side, marks in (
             (self.histogram, "left", [(count, f"{count:,}") for count in counts]),
-            (self.histogram, "bottom", self._duration_marks(shown, max(room * 0.42, 2))),
+            (self.histogram, "bottom", self._duration_marks(shown, max(room * 0.45, 2))),
             (self.over_time, "left", self._duration_marks(shown, max(self.height() / 36, 2))),
             (self.over_time, "bottom", [(time_ns, moments.label(time_ns)) for time_ns in moments.times_ns]),
         ):

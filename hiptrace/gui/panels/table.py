@@ -17,7 +17,7 @@ _Index = QModelIndex | QPersistentModelIndex
 _Role = Qt.ItemDataRole
 _ROOT = QModelIndex()
 _MOST_CELL_CHARACTERS = 300
-_NARROWEST_NAME = 230
+_NARROWEST_NAME = 240
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Column:
     characters: int = 8
     """Its width. The first column of width 0 takes what is left."""
     is_text: bool = False
-    is_optional: bool = False
-    """Hidden where the table is narrow."""
+    optional: int = 0
+    """Above 0, it is hidden where the table is narrow; the highest first."""
     is_bar: bool = False
     swatch: Callable[[Any], int] | None = None
     ink: Callable[[Any], str | None] | None = None
@@ -104,7 +104,7 @@ class _Cells(QStyledItemDelegate):
         if column.is_bar and (share := column.value(record)):
             bar = QRectF(area.left(), area.center().y() - 3, area.width() - 50, 6)
             painter.fillRect(bar, theme.translucent(look.muted, 36))
-            bar.setWidth(max(bar.width() * min(share, 1), 1))
+            bar.setWidth(max(bar.width() * share / self._table.largest_share, 1))
             painter.fillRect(bar, QColor(look.busy))
         if column.swatch:
             painter.fillRect(
@@ -130,7 +130,9 @@ class RecordTable(QTableView):
         super().__init__()
         self.records = RecordModel()
         self.chosen_row = -1
-        self._identity, self._chosen = identity, None
+        self._identity = identity
+        self._chosen: Hashable = None
+        self.largest_share = 1.0
         self._placeholder = ""
         self.setModel(self.records)
         self.setItemDelegate(_Cells(self))
@@ -165,6 +167,8 @@ class RecordTable(QTableView):
             )
             ordered += [row for row in records if value(row) is None]
         scrolled, self._placeholder = self.verticalScrollBar().value(), placeholder
+        shares = (column.value(row) for column in columns if column.is_bar for row in ordered)
+        self.largest_share = max(shares, default=1)
         self.records.replace(columns, ordered)
         section, falls = self._order or (-1, True)
         self.horizontalHeader().setSortIndicator(section, Qt.SortOrder(int(falls)))
@@ -200,8 +204,8 @@ class RecordTable(QTableView):
             column.characters * digit + 14 if column.characters else _NARROWEST_NAME for column in columns
         ]
         spare = self.viewport().width() - sum(widths)
-        for section, column in reversed(list(enumerate(columns))):
-            is_hidden = column.is_optional and spare < 0
+        for section, column in sorted(enumerate(columns), key=lambda item: -item[1].optional):
+            is_hidden = column.optional > 0 and spare < 0
             spare += widths[section] * is_hidden
             self.setColumnHidden(section, is_hidden)
             mode = QHeaderView.ResizeMode.Fixed if column.characters else QHeaderView.ResizeMode.Stretch

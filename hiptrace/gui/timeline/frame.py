@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import repeat
 from math import ceil
 
 import numpy as np
@@ -10,11 +11,12 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QPainter, QPen
 
 from hiptrace.analysis import units
+from hiptrace.analysis.columns import Mask
 from hiptrace.gui import colours, theme
 from hiptrace.gui.colours import argb
 from hiptrace.gui.describe import slice_labels
 from hiptrace.gui.index.lanes import ON_GPU, Lane, LaneKey, Role
-from hiptrace.gui.index.track import Sample, Track
+from hiptrace.gui.index.track import Ids, Sample, Track
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.timeline.labels import Labels
 from hiptrace.gui.timeline.raster import Pixels, draw_area, draw_slices, mix
@@ -25,8 +27,9 @@ from hiptrace.gui.viewport import Span
 HEADER_WIDTH = 216
 _TICK_SPACING = 105
 _INDENT = 12
-_LABELLED_FROM = 34
-_TEXT_INSET = 4
+_LABELLED_FROM = 30
+_TEXT_INSET = 3
+_GAP_LINE = 3
 _TROUBLE_COLOURS = {
     Role.FAILED: colours.FAILED,
     Role.UNTIMED: colours.UNTIMED,
@@ -72,8 +75,8 @@ class FrameRenderer:
         self._band = self._pixels
         self._titles: tuple[object, QImage] = None, QImage()
         self._ratio = 1.0
-        self.drawn_labels: list[tuple[int, int, float, str]] = []
-        """x, y, room and text."""
+        self.drawn_labels: list[tuple[int, int, float, str, str]] = []
+        """x, y, room, text and colour."""
 
     def render(self, size: QSize, ratio: float, scroll: int) -> QImage:
         """The image shares its memory with the next."""
@@ -94,8 +97,8 @@ class FrameRenderer:
         image = QImage(self._pixels.data, shape[1], shape[0], QImage.Format.Format_RGB32)
         image.setDevicePixelRatio(ratio)
         with QPainter(image) as painter:
-            for x, y, room, text in self.drawn_labels:
-                self._labels.draw(painter, x, y, room, text, theme.SLICE_TEXT)
+            for label in self.drawn_labels:
+                self._labels.draw(painter, *label)
             self._draw_holes(painter, axis, shown, scroll)
             painter.drawImage(0, 0, self._title_column(shown, scroll, size.height()))
         return image
@@ -113,7 +116,7 @@ class FrameRenderer:
             top, bottom = self._device(row.top - scroll), self._device(row.top + row.height - scroll)
             if row.indent == 0 or row.key is None:
                 band[max(top, 0) : bottom] = argb(look.band if row.indent == 0 else look.window)
-            band[max(bottom - 1, 0) : bottom] = argb(look.line if row.group else look.grid)
+            band[max(bottom - 1, 0) : bottom] = argb(look.line if row.is_heading else look.grid)
 
     def _draw_row(self, row: Row, y: int, bottom: int) -> None:
         if row.key is None:
@@ -123,7 +126,7 @@ class FrameRenderer:
             self._draw_chart(row.key, top, self._device(y + row.height) - 1 - top)
         elif lane := self._document.lane(row.key):
             step = self._rows.track_height
-            for depth, track in enumerate(lane.tracks):
+            for depth, track in enumerate(lane.tracks[row.depths.start : row.depths.stop]):
                 if -step < y + depth * step < bottom:
                     self._draw_track(lane, track, y + depth * step + PADDING, step - PADDING)
             self._draw_matches(lane, y)
@@ -136,7 +139,7 @@ class FrameRenderer:
         look = theme.current()
         if key.role == Role.MEMORY:
             share = self._document.derived.memory_share(key.owner, self._state.span, self._band.shape[1])
-            draw_area(self._band, top, height, share, argb(look.memory), argb(look.base))
+            draw_area(self._band, top, height, share, argb(look.memory), argb(look.base), 0.22)
         elif sample := self._sample(self._document.index.busy.get(key.owner)):
             draw_area(self._band, top, height, sample.share, argb(look.busy), argb(look.base))
 
@@ -145,24 +148,29 @@ class FrameRenderer:
         if sample is None:
             return
         look, role, ids = theme.current(), lane.key.role, track.ids.take(sample.position)
-        mixed: Pixels | np.uint32
+        top, bottom, base = self._device(y), self._device(y + height), argb(look.base)
+        label_y = y + (height - self._labels.height) // 2
         if role == Role.GAPS:
-            mixed = fill = colours.OF_CAUSES.take(self._document.derived.gaps[lane.key.owner].cause[ids])
-        else:
-            rows = self._document.derived.rows_of(lane.key, ids)
-            ops = self._document.trace.events.op.take(rows)
-            fill = self._document.colours.of(ops, on_gpu=role in ON_GPU)
-            mixed = np.uint32(argb(look.mixed if role in ON_GPU else look.mixed_calls))
-            if role in _TROUBLE_COLOURS:
-                mixed = fill = np.full_like(fill, _TROUBLE_COLOURS[role])
-            if highlight := self._state.highlight:
-                is_match = highlight.ops.take(ops)
-                mixed = fill = np.where(is_match, fill, mix(fill, np.uint32(argb(look.dimmed)), 0.88))
+            # Pale over a strong line, so that idling is never taken for work.
+            fill = colours.OF_CAUSES.take(self._document.derived.gaps[lane.key.owner].cause.take(ids))
+            pale, line = mix(np.uint32(base), fill, 0.25), self._device(_GAP_LINE)
+            draw_slices(self._band, top, bottom - line - top, sample, pale, pale, base)
+            draw_slices(self._band, bottom - line, line, sample, fill, fill, base)
+            self._add_labels(lane.key, sample, ids, label_y - 1, look.text)
+            return
+        ops = self._document.trace.events.op.take(self._document.derived.rows_of(lane.key, ids))
+        fill, ink = self._document.colours.of(ops, on_gpu=role in ON_GPU), theme.SLICE_TEXT
+        mixed: Pixels | np.uint32 = np.uint32(argb(look.mixed if role in ON_GPU else look.mixed_calls))
+        if role in _TROUBLE_COLOURS:
+            mixed = fill = np.full_like(fill, _TROUBLE_COLOURS[role])
+        is_dimmed = None
+        if highlight := self._state.highlight:
+            is_dimmed = ~highlight.ops.take(ops)
+            mixed = fill = mix(fill, np.uint32(argb(look.dimmed)), 0.9 * is_dimmed)
         if role == Role.FAILED:
             sample.share[:] = 1
-        top = self._device(y)
-        draw_slices(self._band, top, self._device(y + height) - top, sample, fill, mixed, argb(look.base))
-        self._add_labels(lane.key, sample, ids, y + (height - self._labels.height) // 2)
+        draw_slices(self._band, top, bottom - top, sample, fill, mixed, base)
+        self._add_labels(lane.key, sample, ids, label_y, ink, is_dimmed)
 
     def _draw_matches(self, lane: Lane, y: int) -> None:
         """Matches too narrow to stand for their pixel get a tick of their own."""
@@ -182,7 +190,9 @@ class FrameRenderer:
                 self._document.colours.of(ops, on_gpu=True), np.uint32(argb(theme.current().text)), 0.2
             )
 
-    def _add_labels(self, key: LaneKey, sample: Sample, ids: np.ndarray, y: int) -> None:
+    def _add_labels(
+        self, key: LaneKey, sample: Sample, ids: Ids, y: int, ink: str, is_dimmed: Mask | None = None
+    ) -> None:
         wide = np.flatnonzero(sample.is_used & (sample.width >= _LABELLED_FROM * self._ratio))
         if not len(wide):
             return
@@ -190,10 +200,10 @@ class FrameRenderer:
         left = np.maximum(sample.left[wide], 0) / self._ratio
         right = np.minimum(sample.left[wide] + sample.width[wide], len(sample.left)) / self._ratio
         texts = slice_labels(self._document, key, ids[wide])
-        for text, x, end in zip(texts, left.tolist(), right.tolist(), strict=True):
-            self.drawn_labels.append(
-                (HEADER_WIDTH + round(x) + _TEXT_INSET, y, end - x - _TEXT_INSET - 1, text)
-            )
+        muted = theme.current().muted
+        inks = [ink] * len(wide) if is_dimmed is None else [muted if dim else ink for dim in is_dimmed[wide]]
+        xs, rooms = HEADER_WIDTH + _TEXT_INSET + np.rint(left).astype(int), right - left - _TEXT_INSET - 1
+        self.drawn_labels += zip(xs.tolist(), repeat(y), rooms.tolist(), texts, inks)
 
     def _draw_holes(self, painter: QPainter, axis: Axis, shown: list[Row], scroll: int) -> None:
         look, span = theme.current(), axis.span
@@ -209,7 +219,7 @@ class FrameRenderer:
                 painter.fillRect(area, theme.translucent(colour, 30 if area.width() > 6 else 150))
                 painter.fillRect(area, QBrush(theme.translucent(colour, 90), Qt.BrushStyle.BDiagPattern))
                 dropped = units.count(hole.dropped_launches + hole.dropped_others, "call")
-                text = "Recording paused" if hole.paused else f"{dropped} dropped"
+                text = "Recording paused" if hole.paused else f"Dropped: {dropped}"
                 self._labels.draw(painter, round(left) + 4, top + 5, area.width() - 6, text, colour)
 
     def _title_column(self, shown: list[Row], scroll: int, height: int) -> QImage:
@@ -232,16 +242,22 @@ class FrameRenderer:
         if row.indent == 0:
             painter.fillRect(0, y, HEADER_WIDTH, row.height, QColor(look.band))
         painter.fillRect(
-            0, y + row.height - 1, HEADER_WIDTH, 1, theme.translucent(look.line, 255 if row.group else 110)
+            0,
+            y + row.height - 1,
+            HEADER_WIDTH,
+            1,
+            theme.translucent(look.line, 255 if row.is_heading else 110),
         )
         left = 20 + max(row.indent - 1, 0) * _INDENT + (4 if row.indent else 0)
         line_height = (
-            row.height if row.group or row.height < 2 * self._rows.track_height else self._rows.track_height
+            row.height
+            if row.is_heading or row.height < 2 * self._rows.track_height
+            else self._rows.track_height
         )
         if row.group:
             _draw_chevron(painter, QPointF(left - 10, y + line_height / 2), is_open=row.is_open)
         area = QRectF(left, y, HEADER_WIDTH - left - 8, line_height)
-        plain, font = theme.small_font(), theme.small_font(bold=row.group is not None)
+        plain, font = theme.small_font(), theme.small_font(bold=row.is_heading)
         plain_metrics, metrics = QFontMetrics(plain), QFontMetrics(font)
         reserved = min(plain_metrics.horizontalAdvance(row.detail) + 8, 68) if row.detail else 0
         title = metrics.elidedText(row.title, Qt.TextElideMode.ElideMiddle, int(area.width()) - reserved)
@@ -253,6 +269,9 @@ class FrameRenderer:
         painter.setPen(QColor(look.muted))
         detail = plain_metrics.elidedText(row.detail, Qt.TextElideMode.ElideRight, room)
         painter.drawText(area, Qt.AlignmentFlag.AlignVCenter | Qt.AlignmentFlag.AlignRight, detail)
+        if not row.is_open and row.key and (lane := self._document.lane(row.key)):
+            folded = f"{len(row.depths)} of {lane.depth} levels"
+            painter.drawText(area.translated(0, line_height), Qt.AlignmentFlag.AlignVCenter, folded)
 
 
 def _draw_chevron(painter: QPainter, centre: QPointF, *, is_open: bool) -> None:

@@ -1,4 +1,4 @@
-"""Text on slices. Each text is rendered once and then cut to fit, since shaping it anew costs ten times more."""
+"""Text on slices. Each is rendered once and then cut to fit, which is far cheaper than shaping it anew."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from PySide6.QtGui import QColor, QFontMetricsF, QImage, QPainter
 from hiptrace.gui import theme
 
 _MOST_CHARACTERS = 120
-_FEWEST_CHARACTERS = 3
+_FEWEST_CHARACTERS = 2
 _CACHED_TEXTS = 1500
 
 

@@ -82,7 +82,7 @@ class LanesView(QWidget):
         if row is None or lane is None or not lane.tracks or position.x() < HEADER_WIDTH:
             return None
         depth = (int(position.y()) + self._scroll_bar.value() - row.top) // self.rows.track_height
-        track = lane.tracks[min(depth, lane.depth - 1)]
+        track = lane.tracks[row.depths[min(depth, len(row.depths) - 1)]]
         found = track.nearest(axis.time_at(position.x()), _REACH_PIXELS * axis.pixel_ns)
         return None if found is None else Pick(lane.key, int(track.ids[found]))
 
@@ -92,8 +92,13 @@ class LanesView(QWidget):
         row, lane = (self.rows.by_key.get(pick.key), document.lane(pick.key)) if pick else (None, None)
         if pick is None or row is None or lane is None or (depth := lane.depth_of(pick.id)) is None:
             return None
+        if depth not in row.depths:
+            return None
         span, step = lane.span_of(pick.id), self.rows.track_height
-        left, top = axis.x_of(span.start_ns), row.top + depth * step + PADDING - self._scroll_bar.value()
+        left, top = (
+            axis.x_of(span.start_ns),
+            row.top + row.depths.index(depth) * step + PADDING - self._scroll_bar.value(),
+        )
         return QRectF(left, top, max(axis.x_of(span.end_ns) - left, 1), step - PADDING)
 
     def hovered(self) -> Description | None:
@@ -123,8 +128,9 @@ class LanesView(QWidget):
         self.update()
 
     def _scroll_to(self, pick: Pick) -> None:
-        if pick.key not in self.rows.by_key:
-            self.rows.open_down_to(pick.key)
+        lane = self._state.document.lane(pick.key)
+        if lane and self.rectangle_of(pick) is None:
+            self.rows.open_down_to(pick.key, lane.depth_of(pick.id) or 0)
             self._arrange()
         area = self.rectangle_of(pick)
         if area and not 0 <= area.top() <= self.height() - area.height():

@@ -46,11 +46,13 @@ def draw_slices(
     _draw(band, top, height, bars, fill, mix(np.uint32(background), fill, wash), is_used)
 
 
-def draw_area(band: Pixels, top: int, height: int, share: NDArray[Any], colour: int, background: int) -> None:
+def draw_area(
+    band: Pixels, top: int, height: int, share: NDArray[Any], colour: int, background: int, tint: float = 0.5
+) -> None:
     """A pale area under a strong line. Any share above 0 gets a pixel."""
     bars = np.clip(np.rint(share * height), share > 0, height).astype(np.int16)
     rows, levels = _rows(band, top, height)
-    np.copyto(rows, mix(np.uint32(background), np.uint32(colour), 0.5), where=levels < bars)
+    np.copyto(rows, mix(np.uint32(background), np.uint32(colour), tint), where=levels < bars)
     line = top + height - bars
     columns = np.flatnonzero((bars > 0) & (line >= 0) & (line < len(band)))
     band[line[columns], columns] = colour

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from hiptrace.analysis import units
 from hiptrace.gui.document import Document
-from hiptrace.gui.index.lanes import LaneKey, Role
+from hiptrace.gui.index.lanes import Lane, LaneKey, Role
 from hiptrace.trace.catalog import NONE
 
 Group = tuple[str, int]
@@ -17,9 +17,10 @@ Group = tuple[str, int]
 PADDING = 2
 _TRACK_HEIGHTS = range(28, 19, -2)
 _GROUP_HEIGHT = 24
-_CHART_TRACKS = 1.5
+_BUSY_TRACKS = 1.4
 _MOST_OPEN_PROCESSES = 8
 _MOST_UNGROUPED_THREADS = 3
+_FOLDED_FROM_TRACKS, _FOLDED_TRACKS = 5, 2
 
 
 @dataclass
@@ -33,8 +34,14 @@ class Row:
     process: int = NONE
     indent: int = 0
     is_open: bool = True
+    depths: range = range(0)
+    """The tracks of its lane that are shown."""
     top: int = 0
     height: int = 0
+
+    @property
+    def is_heading(self) -> bool:
+        return bool(self.children)
 
     def walk(self) -> Iterator[Row]:
         yield self
@@ -46,6 +53,7 @@ class Rows:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._chosen_open: dict[Group, bool] = {}
+        self._all_open: bool | None = None
         self._tree: list[Row] = []
         self.shown: list[Row] = []
         self.by_key: dict[LaneKey, Row] = {}
@@ -58,8 +66,8 @@ class Rows:
     def arrange(self, room: int) -> None:
         """Tracks grow a little where the window has room to spare."""
         self.shown = []
-        for process, row in enumerate(self._tree):
-            self._show(row, 0, row.group[1] if row.group else process)
+        for row in self._tree:
+            self._show(row, 0, row.process)
         tracks = [self._tracks(row) for row in self.shown]
         fixed = sum(PADDING if count else _GROUP_HEIGHT for count in tracks)
         fitting = (height for height in _TRACK_HEIGHTS if fixed + height * sum(tracks) <= room)
@@ -79,19 +87,39 @@ class Rows:
             self._chosen_open[row.group] = not row.is_open
 
     def open_all(self, is_open: bool) -> None:
-        self._chosen_open = {row.group: is_open for top in self._tree for row in top.walk() if row.group}
+        self._chosen_open = {}
+        self._all_open = is_open
 
-    def open_down_to(self, key: LaneKey) -> None:
-        for row in (row for top in self._tree for row in top.walk() if row.group):
-            if row.group and any(each.key == key for child in row.children for each in child.walk()):
+    def open_down_to(self, key: LaneKey, depth: int) -> None:
+        for row in (row for top in self._tree for row in top.walk()):
+            holds_it = any(each.key == key for child in row.children for each in child.walk())
+            if row.group and (holds_it or (row.key == key and depth not in row.depths)):
                 self._chosen_open[row.group] = True
+
+    def _is_open(self, group: Group, by_default: bool) -> bool:
+        return self._chosen_open.get(group, by_default if self._all_open is None else self._all_open)
+
+    def _fold(self, row: Row, lane: Lane) -> None:
+        """A deep stack of ranges would push the GPU out of sight, so it starts folded."""
+        row.depths = range(max(lane.depth, 1))
+        if lane.depth < _FOLDED_FROM_TRACKS:
+            return
+        row.group = lane.key.role.name, lane.key.owner
+        row.is_open = self._is_open(row.group, lane.key.role not in (Role.RANGES, Role.PROJECTED))
+        if not row.is_open:
+            # The outermost are often one range each, such as main, which tells nothing.
+            first = next((depth for depth, track in enumerate(lane.tracks) if len(track) > 1), 0)
+            first = min(first, lane.depth - _FOLDED_TRACKS)
+            row.depths = range(first, first + _FOLDED_TRACKS)
 
     def _show(self, row: Row, indent: int, process: int) -> None:
         row.indent, row.process = indent, process
         self.shown.append(row)
-        if row.group is None:
+        if row.key and (lane := self._document.lane(row.key)):
+            self._fold(row, lane)
+        if row.group is None or not row.is_heading:
             return
-        row.is_open = self._chosen_open.get(row.group, indent > 0 or len(self._tree) <= _MOST_OPEN_PROCESSES)
+        row.is_open = self._is_open(row.group, indent > 0 or len(self._tree) <= _MOST_OPEN_PROCESSES)
         if indent == 0:
             # A closed process still shows its first GPU, so that ranks can be compared at a glance.
             busy = (child.key for child in row.children if child.key and child.key.role == Role.BUSY)
@@ -103,9 +131,8 @@ class Rows:
         if row.key is None or row.indent == 0:
             return 0
         if row.key.role in (Role.BUSY, Role.MEMORY):
-            return _CHART_TRACKS
-        lane = self._document.lane(row.key)
-        return max(lane.depth, 1) if lane else 1
+            return _BUSY_TRACKS if row.key.role == Role.BUSY else 1
+        return len(row.depths)
 
 
 class _Builder:
@@ -147,6 +174,7 @@ class _Builder:
                 process.name or "Process",
                 f"pid {process.pid}" if process.rank == NONE else f"rank {process.rank}",
                 group=("process", index),
+                process=index,
                 children=[*host, *self._troubles(index), *projected[index], *devices[index]],
                 about=" · ".join(filter(None, facts)),
             )
@@ -169,7 +197,9 @@ class _Builder:
 
     def _thread(self, index: int) -> list[Row]:
         thread = self._trace.threads[index]
-        title = f"{thread.name or 'Thread'} {thread.tid}"
+        is_named = thread.name and thread.name != self._trace.processes[thread.process].name
+        title = thread.name if is_named else "Thread"
+        title += f" {thread.tid}" * (str(thread.tid) not in title)
         return [
             *self._lane(Role.RANGES, index, title, "ranges", "The ranges and marks that the program made."),
             *self._lane(Role.CALLS, index, title, "calls", "The thread's calls to the GPU runtime."),
