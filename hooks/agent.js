@@ -141,6 +141,7 @@ rpc.exports = {
     hookAt = exported('hiptrace_hook', 'pointer', ['int']);
     forgetAddresses = exported('hiptrace_forget_addresses', 'void', []);
     Process.enumerateModules().forEach(planModule);
+    planRuntime('libc', new Map([['_exit', Module.getGlobalExportByName('_exit')]]));
     const own = Object.entries(ownFunctions);
     if (own.length > 0) {
       const { base } = Process.mainModule;

@@ -36,7 +36,7 @@ void call_dispatch(Hook *hook, Call *call) {
   call->thread = thread;
   call->epoch = (uint16_t)atomic_load_explicit(&ring->epoch, memory_order_acquire);
   call->error_was_pending = false;
-  if (call->epoch && thread->epoch != call->epoch) session_join(thread, call->epoch);
+  if (call->epoch && thread->epoch != call->epoch && !hook->always) session_join(thread, call->epoch);
 
   if (hook->always) {
     hook->entry->handle(call);

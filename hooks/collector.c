@@ -16,6 +16,7 @@
 // At exit or reset, work in flight is awaited while it makes progress, but not for ever.
 #define MAX_STALL_NS 1000000000
 #define MAX_DRAIN_NS 10000000000
+#define QUICK_EXIT_NS 100000000
 #define RELAXED_CAPTURE 2
 
 static _Atomic(Timer *) submitted;  // newest first
@@ -25,6 +26,8 @@ static sem_t alarm_bell;
 static _Atomic bool is_running;
 static bool was_started, has_stopped;
 static uint64_t collected_count;
+static pid_t owner;
+static _Atomic bool has_pending;
 
 bool collector_is_running(void) { return atomic_load_explicit(&is_running, memory_order_relaxed); }
 
@@ -34,6 +37,8 @@ void collector_submit(Timer *timer) {
 }
 
 static void take_submitted(void) {
+  if (!submitted) return;
+  has_pending = true;
   Timer *oldest = NULL;
   for (Timer *timer = atomic_exchange(&submitted, NULL), *next; timer; timer = next) {
     next = timer->next;
@@ -111,7 +116,7 @@ static void *collect(void *unused) {
     pthread_mutex_lock(&lock);
     if (has_stopped) break;
     run_round(NULL);
-    bool is_busy = busy_streams;
+    bool is_busy = has_pending = busy_streams;
     pthread_mutex_unlock(&lock);
     ring_prepare_pages(ring);
     int64_t now = now_ns();
@@ -168,9 +173,24 @@ static void stop_at_exit(void) {
   pthread_mutex_unlock(&lock);
 }
 
+// Forked workers end this way. It can run in a signal handler, or in a vfork child that shares our memory, so it
+// takes no lock, and only gives the collector a moment for what has already finished.
+static void on_quick_exit(Call *call) {
+  call->thread->inside = false;
+  int64_t deadline_ns = now_ns() + QUICK_EXIT_NS;
+  while (is_running && call->epoch && (submitted || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
+    sem_post(&alarm_bell);
+    usleep(200);
+  }
+  forward(call);
+}
+
+const Platform libc_platform = {.name = "libc", .entries = (const Entry[]){{"_exit", on_quick_exit, ALWAYS}, {0}}};
+
 void collector_wake(void) {
   if (was_started) return (void)sem_post(&alarm_bell);
   was_started = true;
+  owner = getpid();
   sem_init(&alarm_bell, 0, 0);
   // The thread inherits a full mask, so that the program's signals go to the program's threads.
   sigset_t all, before;

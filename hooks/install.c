@@ -62,7 +62,7 @@ static void plan_hook(Runtime *runtime, const Entry *entry, const char *suffix, 
 
 // Plans the hooks of one library, whose functions `find` looks up by name. Returns how many there now are in all.
 EXPORT int hiptrace_plan(const char *platform_name, Finder *find, void *activity_slot) {
-  const Platform *platforms[] = {&hip_platform, &cuda_platform, &roctx_platform};
+  const Platform *platforms[] = {&hip_platform, &cuda_platform, &roctx_platform, &libc_platform};
   for (size_t index = 0; index < sizeof platforms / sizeof *platforms && runtime_count < MAX_RUNTIMES; index++) {
     const Platform *platform = platforms[index];
     if (strcmp(platform->name, platform_name)) continue;

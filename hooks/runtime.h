@@ -114,5 +114,5 @@ struct Runtime {
 
 enum { ATTRIBUTE_LDS_BYTES = 1, ATTRIBUTE_SCRATCH_BYTES = 3, ATTRIBUTE_REGISTERS = 4 };
 
-extern const Platform hip_platform, cuda_platform, roctx_platform;
+extern const Platform hip_platform, cuda_platform, roctx_platform, libc_platform;
 extern const Entry hip_entries[], cuda_entries[];

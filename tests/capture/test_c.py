@@ -1,0 +1,106 @@
+"""The C code: its layout against Python's, and its conduct under the sanitizers."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hiptrace.capture import layout
+from hiptrace.trace import model
+from hiptrace.trace.reader import read_trace
+from tests import rig
+
+HOOKS = rig.ROOT / "hooks"
+CC = ["cc", "-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread", f"-I{HOOKS}"]
+
+
+def test_c_and_python_agree_on_the_ring():
+    facts = {
+        "RING_MAGIC": layout.MAGIC,
+        "RING_SLOTS": layout.SLOTS,
+        "RING_SKIP_SLOTS": layout.SKIP_SLOTS,
+        "BRANCH_STREAM": layout.BRANCH_STREAM,
+        "sizeof(Ring)": layout.RING_BYTES,
+        "sizeof(Record)": layout.RECORD.itemsize,
+        "sizeof(Result)": layout.RESULT.itemsize,
+        "offsetof(Ring, skip)": layout.SKIP_OFFSET,
+        "offsetof(Ring, records)": layout.RECORDS_OFFSET,
+        "offsetof(Event, start_ns)": 4 * layout.EVENT_KEY_WORDS,
+        "offsetof(Result, start_ns)": layout.RESULT.fields["start_ns"][1],
+    }
+    structs = {"Event": layout.EVENT, "Return": layout.RETURN, "Fact": layout.FACT, "Record": layout.RECORD}
+    for struct, dtype in (structs | {"Ring": layout.HEADER}).items():
+        for name, (field, offset) in dtype.fields.items():
+            facts[f"offsetof({struct}, {name})"] = offset
+            facts[f"sizeof((({struct} *)0)->{name})"] = field.itemsize
+    enums = (
+        layout.Type,
+        layout.Fact,
+        model.Kind,
+        model.Status,
+        model.Method,
+        model.Direction,
+        model.HostMemory,
+    )
+    for member in (member for each in enums for member in each if member is not model.Method.IMPORTED):
+        facts[f"{type(member).__name__.upper()}_{member.name}"] = member.value
+    checks = "".join(f'_Static_assert({text} == {value}u, "{text}");\n' for text, value in facts.items())
+    subprocess.run(
+        [*CC, "-fsyntax-only", "-xc", "-"], input=f'#include "ring.h"\n{checks}', text=True, check=True
+    )
+
+
+def test_the_ring_has_no_race_and_counts_what_it_drops(tmp_path):
+    sources = [Path(__file__).with_name("ring_race.c"), HOOKS / "ring.c"]
+    subprocess.run([*CC, "-fsanitize=thread", *sources, "-o", tmp_path / "race"], check=True)
+    # The sanitizer's shadow memory does not fit every address-space layout.
+    arrived, dropped = map(int, subprocess.check_output(["setarch", "-R", tmp_path / "race"]).split())
+    assert dropped > 0
+    assert arrived + dropped == 4 * 300_000
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    """A folder with a copy of the package, whose two libraries are built with ASan and UBSan."""
+    folder = tmp_path_factory.mktemp("sanitized")
+    capture = shutil.copytree(rig.ROOT / "hiptrace", folder / "hiptrace") / "capture"
+    gate = HOOKS / "gate.c"
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-fvisibility=hidden",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover",
+    ]
+    for name, sources in (("libhiptrace", set(HOOKS.glob("*.c")) - {gate}), ("checked-gate", {gate})):
+        subprocess.run([*CC, *flags, *sources, "-o", capture / f"{name}.so"], check=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "demo",
+        "steps tick=300 threads=300 streams=20 module=5 idle=5 stop tick start fork reset tick=50 _exit=0",
+    ],
+)
+def test_the_hooks_run_clean_under_asan_and_ubsan(sanitized, runtime, command, tmp_path):
+    sample, *steps = command.split()
+    asan = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    # The runtimes' own leaks and mismatched deletes are not ours to mend.
+    options = "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:detect_odr_violation=0"
+    preload = f"LD_PRELOAD={asan}:{sanitized}/hiptrace/capture/checked-gate.so"
+    program = ["setarch", "-R", "env", preload, f"ASAN_OPTIONS={options}", runtime.sample(sample), *steps]
+    done = subprocess.run(
+        [sys.executable, "-m", "hiptrace", "run", "-o", tmp_path / "trace", *program],
+        cwd=sanitized,
+        env=runtime.environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Sanitizer" not in done.stderr
+    assert "runtime error" not in done.stderr
+    assert (read_trace(tmp_path / "trace").events.status == model.Status.TIMED).sum() > 500

@@ -1,0 +1,32 @@
+"""Injection must not disturb a process, wherever its main thread happens to be."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from hiptrace.capture.inject import hook
+
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+
+def test_a_process_inside_malloc_does_not_deadlock(tmp_path):
+    source = Path(__file__).with_name("allocating.c")
+    subprocess.run(["cc", "-O1", "-pthread", source, "-o", tmp_path / "allocating"], check=True)
+    for _ in range(15):
+        program = subprocess.Popen(tmp_path / "allocating", **PIPES)
+        try:
+            program.stdout.readline()
+            hook(program.pid)
+            program.communicate(timeout=30)
+            assert program.returncode == 0
+        finally:
+            program.kill()
+
+
+def test_a_blocking_call_goes_on_without_an_error():
+    # Through ctypes, because Python itself would hide an EINTR.
+    script = "import ctypes; print(flush=True); print(ctypes.CDLL(None).read(0, bytes(9), 9))"
+    with subprocess.Popen([sys.executable, "-c", script], **PIPES) as program:
+        program.stdout.readline()
+        hook(program.pid)
+        assert program.communicate(b"abc")[0] == b"3\n"
