@@ -191,12 +191,11 @@ class Commands:
 
 
 def keys_dialog(parent: QWidget) -> QDialog:
-    look, lines = theme.current(), []
+    style, lines = f"color: {theme.current().accent}; white-space: pre; padding-right: 22px", []
     for heading, keys in _KEYS.items():
         lines.append(f'<tr><td colspan="2" style="padding-top: 10px"><b>{heading}</b></td></tr>')
         lines += [
-            f'<tr><td style="color: {look.accent}; white-space: pre; padding-right: 22px"><b>{escape(key)}</b></td>'
-            f"<td>{escape(meaning)}</td></tr>"
+            f'<tr><td style="{style}"><b>{escape(key)}</b></td><td>{escape(meaning)}</td></tr>'
             for key, meaning in keys
         ]
     dialog = QDialog(parent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,15 @@ from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Progress
 
 Result = TypeVar("Result")
+
+
+_LONG_S = 0.3
+
+
+def _release_memory() -> None:
+    """The allocator keeps what each worker thread freed, which after a large analysis is over 100 MiB."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class _CancelledError(Exception):
@@ -68,6 +78,8 @@ class Jobs(QObject):
                 self._ended.emit((job, then, work(job.report)))
             except Exception as error:
                 self._ended.emit((job, None, error))
+            if job.age_s > _LONG_S:
+                _release_memory()
 
         self._jobs.append(job)
         self._pool.submit(run)

@@ -67,7 +67,9 @@ QPushButton {{ background: {base}; border: 1px solid {line}; border-radius: 5px;
 QPushButton:hover, QPushButton:focus {{ border-color: {accent}; }}
 QPushButton[role="primary"] {{ background: {accent}; border-color: {accent}; color: {on_accent}; }}
 QPushButton:disabled {{ background: {band}; border-color: {line}; color: {muted}; }}
-QPushButton[role="chip"] {{ background: {chosen}; border: none; border-radius: 9px; padding: 2px 10px; }}
+QPushButton[role="chip"] {{
+    background: {chosen}; border: none; border-radius: 9px; padding: 2px 10px; margin: 0 6px 3px 0;
+}}
 QLineEdit {{ background: {base}; border: 1px solid {line}; border-radius: 5px; padding: 4px 5px; }}
 QLineEdit:focus {{ border-color: {accent}; }}
 QSplitter::handle {{ background: {line}; }}

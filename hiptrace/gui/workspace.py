@@ -129,11 +129,7 @@ class Workspace(QWidget):
         )
         self.range_chip.setIcon(theme.icon("close"))
         self.range_chip.setLayoutDirection(Qt.LayoutDirection.RightToLeft)
-        corner = QWidget()
-        corner_box = QHBoxLayout(corner)
-        corner_box.addWidget(self.range_chip)
-        corner_box.setContentsMargins(0, 0, 6, 3)
-        self.tables.setCornerWidget(corner)
+        self.tables.setCornerWidget(self.range_chip)
         self.range_chip.hide()
 
         self.columns, self.rows = QSplitter(), QSplitter(Qt.Orientation.Vertical)
@@ -243,7 +239,6 @@ class Workspace(QWidget):
         chosen = self.state.range
         self.range_chip.setText(f"Range of {duration(chosen.length_ns)} " if chosen else "")
         self.range_chip.setVisible(chosen is not None)
-        self.tables.setCornerWidget(self.tables.cornerWidget())
 
     def _dismiss_notices(self) -> None:
         self._dismissed_notices = self._notices

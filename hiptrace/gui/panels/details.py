@@ -45,7 +45,8 @@ class Sheet(QTextBrowser):
         kind = f'&nbsp;&nbsp;<span style="color: {look.muted}">{escape(description.kind)}</span>'
         self.setHtml(
             f'<p style="margin: 0">{swatch}<b>{escape(_cut(description.title))}</b>{kind}</p>'
-            f'<table style="margin-top: 5px" width="100%" cellspacing="0" cellpadding="2">{self._table(description.fields)}</table>'
+            f'<table style="margin-top: 5px" width="100%" cellspacing="0" cellpadding="2">'
+            f"{self._table(description.fields)}</table>"
         )
         self.verticalScrollBar().setValue(scrolled if is_same_thing else 0)
 
