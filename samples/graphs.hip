@@ -72,6 +72,8 @@ int main(int argc, char** argv) {
     }},
     {"outside", [&](long count) { while (count--) outside<<<7, 64, 0, stream>>>(); }},
     {"sync", [](long) { CHECK(hipDeviceSynchronize()); }},
+    {"sleep", [](long ms) { usleep(ms * 1000); }},
+    {"pause", [](long) { (void)hipProfilerStop(); }},
     {"profiler", set_profiler},
     {"reported", [](long expected) {  // Records come late, from another thread.
       for (int ms = 0; ms < 5000 && kernels_reported < expected; ms++) usleep(1000);

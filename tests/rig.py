@@ -74,6 +74,11 @@ class Packet(NamedTuple):
     def duration_ns(self):
         return self.end_ns - self.start_ns
 
+    @property
+    def is_programs_kernel(self):
+        """The runtime has kernels of its own, by which it copies and fills."""
+        return self.kind == "kernel" and not self.name.startswith("__amd_rocclr_")
+
 
 def read_packets(log):
     """Each queue's packets are in their order."""
@@ -82,9 +87,7 @@ def read_packets(log):
 
 
 def read_kernels(log):
-    """The program's kernels, without those by which the runtime copies and fills."""
-    packets = read_packets(log)
-    return [each for each in packets if each.kind == "kernel" and not each.name.startswith("__amd_rocclr_")]
+    return [packet for packet in read_packets(log) if packet.is_programs_kernel]
 
 
 def record(runtime, output, sample, *arguments, options=(), log=None, **settings):

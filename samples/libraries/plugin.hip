@@ -5,7 +5,9 @@ extern "C" __global__ void KERNEL() {}
 
 extern "C" int launch(int count) {
   while (count--) KERNEL<<<4, 64>>>();
-  const hipError_t error = hipGetLastError();
+  hipError_t error = hipGetLastError();
+  // HIP 6.3's dlclose deadlocks if the runtime's own thread has not run yet, and a callback makes it run.
+  if (!error) error = hipStreamAddCallback(nullptr, [](hipStream_t, hipError_t, void*) {}, nullptr, 0);
   return error ? error : hipDeviceSynchronize();
 }
 

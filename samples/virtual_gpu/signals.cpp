@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <mutex>
 
@@ -68,7 +69,8 @@ void add_on_host(Signal& signal, int64_t amount) {
 void Signal::complete(int64_t work_start_ns, int64_t work_end_ns) {
   start_ns = work_start_ns;
   end_ns = work_end_ns;
-  value--;
+  // A real GPU would say nothing: it would end some other wait too early, or write to freed memory.
+  if (value-- <= 0) fputs("virtual GPU: a packet completed a signal that was not pending\n", stderr);
   announce(*this);
 }
 

@@ -83,10 +83,11 @@ class Child:
 
     def finish(self, status=0):
         """Closes its stdin and waits for it. A status of None accepts any failure."""
-        self.output, _ = self.process.communicate(timeout=PATIENCE_S * 4)
+        self.output, _ = self.process.communicate()
         actual = self.process.returncode
         assert actual != 0 if status is None else actual == status, f"status {actual}:\n{self.errors}"
         assert "Traceback" not in self.errors, self.errors
+        assert "virtual GPU: " not in self.errors, self.errors[:1000]
         return self
 
     def interrupt(self):
@@ -166,12 +167,24 @@ class Lab:
 
     def follow_until(self, condition, what):
         """Waits until what the file holds so far meets a condition."""
+        wait_until(lambda: self.output.stat().st_size, "the file has its header")
         with TraceReader(self.output, follow=True) as reader:
             wait_until(lambda: reader.read() and condition(Recording(reader.trace)), what)
 
+    def kernel_commands(self):
+        """The log's kernels. HIP makes one command of a cooperative one and the set-up kernel before it."""
+        set_up_ns, commands = {}, []
+        for packet in rig.read_packets(self.log):
+            queue = packet.pid, packet.queue
+            if packet.name == "__amd_rocclr_gwsInit":
+                set_up_ns[queue] = packet.start_ns
+            elif packet.is_programs_kernel:
+                commands.append(packet._replace(start_ns=set_up_ns.pop(queue, packet.start_ns)))
+        return commands
+
     def assert_matches_log(self, recording):
         """Every kernel that the GPU ran is there once and timed; exactly, where the runtime allows."""
-        errors_ns = recording.duration_errors_ns(rig.read_kernels(self.log))
+        errors_ns = recording.duration_errors_ns(self.kernel_commands())
         if self.runtime == rig.HIP_6:
             assert max(errors_ns) <= 10
         recording.assert_in_order()

@@ -15,14 +15,18 @@ from tests import rig
 from tests.recording.lab import PYTHON, on_all, on_both, sh, wait_until
 
 PTRACE_SEIZE = 0x4206
-# The command itself, in a loop, which saves starting Python each time.
+# Each attach is the command itself in a process of its own, forked so that it need not import everything.
 ATTACH_IN_TURN = """
-import sys
+import multiprocessing, sys
+import numpy, pyarrow, hiptrace.cli.attach, hiptrace.cli.summary
 from hiptrace.cli.main import main
-for number, pid in enumerate(sys.argv[1:]):
-    options = ["--duration", "0.02", "--force", "-o", f"{number}.hiptrace"]
-    if main(["attach", pid, *options], standalone_mode=False):
-        sys.exit(f"attach {number} failed")
+for number in range(int(sys.argv[2])):
+    arguments = ["attach", sys.argv[1], "--duration", "0.02", "--force", "-o", "out.hiptrace"]
+    command = multiprocessing.get_context("fork").Process(target=main, args=[arguments])
+    command.start()
+    command.join()
+    if command.exitcode:
+        sys.exit(f"attach {number} ended with status {command.exitcode}")
 """
 
 
@@ -150,7 +154,7 @@ def test_a_terminal_gets_a_live_table(lab):
 def test_ps_lists_the_processes_with_a_runtime(lab):
     with_hip, without = lab.start("steps").ready(), lab.start(*sh("echo ready; read end")).ready()
     listed = {each["pid"]: each for each in json.loads(lab.hiptrace("ps", "--json").finish().output)}
-    assert listed[with_hip.pid]["name"] == "steps" and "HIP" in listed[with_hip.pid]["runtime"]
+    assert listed[with_hip.pid]["name"] == "steps" and "6.3" in listed[with_hip.pid]["runtime"]
     assert without.pid not in listed
 
 
@@ -210,10 +214,11 @@ def start_stress(lab):
     return program
 
 
-def attach_in_turn(lab, pids):
-    lab.start(PYTHON, "-c", ATTACH_IN_TURN, *pids).finish()
+def attach_in_turn(lab, pid, count):
+    lab.start(PYTHON, "-c", ATTACH_IN_TURN, pid, count).finish()
 
 
+@pytest.mark.timeout(600)
 def test_200_attaches_under_load_leave_nothing_behind(lab):
     del lab.environment["VGPU_LOG"]
     program = start_stress(lab)
@@ -225,14 +230,13 @@ def test_200_attaches_under_load_leave_nothing_behind(lab):
         private = sum(each.rss for each in target.memory_maps() if "hiptrace-ring" not in each.path)
         return private, target.num_threads(), target.num_fds()
 
-    attach_in_turn(lab, [program.pid] * 40)
+    attach_in_turn(lab, program.pid, 40)
     memory, threads, descriptors = footprint()
-    attach_in_turn(lab, [program.pid] * 160)
+    attach_in_turn(lab, program.pid, 160)
     wait_until(lambda: footprint()[1] <= threads, "there are no more threads than before")
     wait_until(lambda: footprint()[2] <= descriptors, "there are no more descriptors than before")
     assert footprint()[0] - memory < 8 << 20
     program.finish()
-    lab.output = lab.folder / "159.hiptrace"
     assert lab.recording().count(Status.TIMED) > 0 == lab.recording().count(Status.FAILED)
 
 
@@ -242,6 +246,6 @@ def test_first_attaches_to_fresh_processes_under_load(lab):
     del lab.environment["VGPU_LOG"]
     for _ in range(15):
         program = start_stress(lab)
-        attach_in_turn(lab, [program.pid])
+        attach_in_turn(lab, program.pid, 1)
         program.step("progress=5")
         program.finish()

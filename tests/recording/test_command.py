@@ -85,7 +85,8 @@ def test_a_real_runtime_with_no_gpu(lab):
     lab.configure(LD_LIBRARY_PATH=rig.BUILD / "conda" / "lib" if lab.runtime == rig.HIP_6 else "")
     program = lab.run("unchecked").finish()
     kernels = lab.recording().kernels
-    assert [(each.text, each.status) for each in kernels] == [("hopeful", Status.FAILED)] * 3
+    # The runtime refuses the launch's configuration, before it is told which kernel is meant.
+    assert [(each.block_x, each.site.line, each.status) for each in kernels] == [(64, 7, Status.FAILED)] * 3
     assert kernels[0].error.mangled in ("hipErrorNoDevice", "hipErrorInvalidDevice")
     assert kernels[0].error.mangled in program.errors
 

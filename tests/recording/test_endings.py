@@ -13,9 +13,9 @@ from tests.recording.lab import on_both, sh, wait_until
 RING_RECORDS = 1 << 19
 
 
-def start_hanging(lab, *first_steps):
+def start_hanging(lab, *first_steps, command=("steps",)):
     """Ten kernels finish. Then one never does, and five wait behind it."""
-    program = lab.run("steps").ready()
+    program = lab.run(*command).ready()
     program.step(*first_steps, "tick=10", "sync")
     lab.follow_until(lambda recording: recording.count(Status.TIMED) == 10, "the first kernels are timed")
     program.step("endless", "tock=5")
@@ -30,8 +30,12 @@ def assert_hang_is_shown(lab, tracer):
     assert "endless" in tracer.errors.partition("In flight")[2]
 
 
-def recorder_of(tracer, program_pid):
-    [recorder] = [each for each in psutil.Process(tracer.pid).children() if each.pid != program_pid]
+def recorder_of(tracer):
+    """The child of `hiptrace run` that is in a session of its own."""
+    front = psutil.Process(tracer.pid)
+    [recorder] = wait_until(
+        lambda: [each for each in front.children() if os.getsid(each.pid) == each.pid], "there is a recorder"
+    )
     return recorder
 
 
@@ -45,6 +49,12 @@ def test_the_program_dies_with_a_kernel_in_flight(lab, step, status):
     program = start_hanging(lab)
     program.send(step)
     assert_hang_is_shown(lab, program.finish(status))
+
+
+@on_both
+def test_kernels_that_were_waited_for_are_timed_though_the_program_ends_at_once(lab):
+    """As every worker that multiprocessing forks does."""
+    lab.assert_matches_log(lab.record("steps", "tick=20", "sync", "_exit=0"))
 
 
 @on_both
@@ -66,11 +76,20 @@ def test_two_ctrl_c_in_quick_succession_lose_nothing(lab):
     assert_hang_is_shown(lab, program.finish(130))
 
 
-def test_ctrl_c_again_gets_out_when_the_program_ignores_it(lab):
-    program = start_hanging(lab, f"ignore={signal.SIGINT}")
-    program.interrupt().step("sleep=200")
-    program.interrupt().process.wait(30)
+def test_ctrl_c_twice_with_a_child_that_ignores_it(lab):
+    parent = sh(f"exec 3<&0; {lab.runtime.sample('steps')} <&3 & wait")
+    program = start_hanging(lab, f"ignore={signal.SIGINT}", command=parent)
+    assert program.interrupt().interrupt().process.wait(30) == 130
     assert_hang_is_shown(lab, program)
+
+
+def test_a_program_that_ignores_ctrl_c_goes_on_being_recorded(lab):
+    program = lab.run("steps").ready()
+    program.step(f"ignore={signal.SIGINT}")
+    for _ in range(2):
+        program.interrupt().step("sleep=200", "tick=5", "sync")
+    program.finish()
+    lab.assert_matches_log(lab.recording())
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
@@ -133,7 +152,7 @@ def test_hiptrace_is_killed(lab, by):
     program = (lab.run if by == "run" else lab.start)("steps").ready()
     pid = int(*program.step("pid"))
     tracers = [psutil.Process(lab.attach(pid).pid)] if by == "attach" else []
-    tracers = tracers or [recorder_of(program, pid), psutil.Process(program.pid)]
+    tracers = tracers or [recorder_of(program), psutil.Process(program.pid)]
     program.step("tick=10", "sync")
     lab.follow_until(lambda recording: recording.count(Status.TIMED) == 10, "the first kernels are timed")
     for tracer in tracers:
@@ -150,7 +169,7 @@ def test_hiptrace_is_killed(lab, by):
 
 def test_the_exit_status_outlives_a_killed_recorder(lab):
     program = lab.run("steps").ready()
-    recorder_of(program, int(*program.step("pid"))).kill()
+    recorder_of(program).kill()
     program.step("tick=10", "sync")
     program.send("exit=5")
     program.finish(5)
@@ -159,7 +178,7 @@ def test_the_exit_status_outlives_a_killed_recorder(lab):
 def test_a_stopped_hiptrace_blocks_nothing_and_its_drops_are_counted(lab):
     del lab.environment["VGPU_LOG"]
     program = lab.run("steps").ready()
-    recorder = recorder_of(program, int(*program.step("pid")))
+    recorder = recorder_of(program)
     program.step("tick=10", "sync")
     recorder.suspend()
     program.step(f"flood={RING_RECORDS + 50_000}", "sync")
@@ -176,10 +195,8 @@ def test_a_stopped_hiptrace_blocks_nothing_and_its_drops_are_counted(lab):
 
 
 def test_a_stopped_hiptrace_does_not_hold_a_new_process_for_ever(lab):
-    program = lab.run(
-        *sh(f"echo ready; read go; echo $$; echo done; read go; exec {lab.runtime.sample('steps')}")
-    )
-    recorder = recorder_of(program, int(*program.ready().step("go")))
+    program = lab.run(*sh(f"echo ready; read go; exec {lab.runtime.sample('steps')}"))
+    recorder = recorder_of(program.ready())
     recorder.suspend()
     program.send("go")
     program.ready().step("tick=10", "sync")

@@ -43,7 +43,6 @@ def test_every_kernel_of_a_graph_is_there_once(lab, shape, by):
     assert len(recording.of(Kind.COPY)) == len(recording.of(Kind.FILL)) == inner_work
 
 
-@on(rig.HIP_6, rig.HIP_7)
 def test_launches_between_replays_are_not_counted_twice(lab):
     recording = lab.record("graphs", *["outside=3", "linear=2"] * 20, "sync")
     lab.assert_matches_log(recording)
@@ -65,7 +64,7 @@ def test_replays_that_nobody_waits_for(lab):
     assert contents(lab.recording()) == [LINEAR] * 1010
 
 
-@on(rig.HIP_5)
+@on(rig.HIP_5, rig.HIP_7)
 def test_a_replay_whose_inside_cannot_be_seen_is_one_slice(lab):
     program = lab.run("graphs", "linear=20", "sync").finish()
     recording = lab.recording()
@@ -73,8 +72,26 @@ def test_a_replay_whose_inside_cannot_be_seen_is_one_slice(lab):
     durations_ns = sorted(
         each.duration_ns for each in recording.of(Kind.REPLAY) if each.status == Status.TIMED
     )
-    assert len(durations_ns) == 20 and durations_ns[10] == pytest.approx(90_000, abs=2000)
+    assert len(durations_ns) == 20 and durations_ns[0] > 89_000
+    if lab.runtime == rig.HIP_5:  # Later runtimes end a replay with a barrier that waits for the host.
+        assert durations_ns[10] == pytest.approx(90_000, abs=2000)
     assert "20 replays whose inside was not seen" in program.errors
+
+
+@pytest.mark.parametrize("ending", ["detach", "kill", "pause"])
+def test_a_graph_replays_soundly_once_it_is_no_longer_recorded(lab, ending):
+    """While it reports activity, HIP 6.3 writes a signal into each of the graph's packets and leaves it there."""
+    program = lab.start("graphs").ready()
+    tracer = lab.attach(program.pid)
+    program.step("linear=3", "sync")
+    if ending == "detach":
+        lab.detach(tracer)
+    elif ending == "kill":
+        tracer.kill()
+    else:
+        program.step("pause")
+    program.step("sleep=1500", "linear=3", "sync")
+    program.finish()
 
 
 def test_another_profiler_that_came_first_keeps_its_records(lab):

@@ -78,7 +78,7 @@ def test_it_keeps_stdin_stdout_stderr_and_its_exit_status(lab):
 
 def test_it_keeps_its_arguments_and_environment(lab):
     lab.configure(KEPT="a b", LD_PRELOAD=lab.runtime.libraries / "libroctx64.so.4")
-    script = 'printf "%s|" "$KEPT" "$@"; grep -c libroctx64 /proc/$$/maps'
+    script = 'printf "%s|" "$KEPT" "$@"; grep -m 1 -o libroctx64 /proc/$$/maps'
     command = [*sh(script), "zero", "-o", "--force", "", "a b"]
     assert lab.run(*command).finish().output == lab.start(*command).finish().output
 

@@ -8,7 +8,7 @@ import pytest
 
 from hiptrace.trace.reader import read_trace
 from tests import rig
-from tests.recording.lab import PYTHON, on_both, sh
+from tests.recording.lab import PYTHON, on, on_both, sh
 from tests.recording.recording import Recording
 
 WORKERS = rig.SAMPLES / "python" / "workers.py"
@@ -53,7 +53,7 @@ def test_data_loaders_forked_after_the_gpu_was_used(lab):
     assert len(recording.trace.processes) == 1
 
 
-@on_both
+@on(rig.HIP_5)  # Untraced too, 6.3.3 can hang in the exit handlers of such a child.
 def test_a_forked_child_exits_as_it_does_untraced(lab):
     steps = ["tick=10", "sync", "fork", "tick=10", "sync"]
     untraced = lab.start("steps", *steps).finish().output
