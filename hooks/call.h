@@ -53,6 +53,11 @@ static inline int64_t now_ns(void) {
   return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+static inline struct timespec deadline_in(int64_t duration_ns) {
+  int64_t until_ns = now_ns() + duration_ns;
+  return (struct timespec){until_ns / 1000000000, until_ns % 1000000000};
+}
+
 static inline int64_t earlier(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t later(int64_t a, int64_t b) { return a > b ? a : b; }
 

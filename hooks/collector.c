@@ -17,6 +17,8 @@
 #define MAX_STALL_NS 1000000000
 #define MAX_DRAIN_NS 10000000000
 #define QUICK_EXIT_NS 100000000
+#define MAX_FORK_WAIT_NS 200000000
+#define MARKER_SETTLE_NS 5000000
 #define RELAXED_CAPTURE 2
 
 static _Atomic(Timer *) submitted;  // newest first
@@ -27,6 +29,7 @@ static _Atomic bool is_running;
 static bool was_started, has_stopped;
 static uint64_t collected_count;
 static pid_t owner;
+static _Thread_local bool is_held_for_fork;
 static _Atomic bool has_pending;
 
 bool collector_is_running(void) { return atomic_load_explicit(&is_running, memory_order_relaxed); }
@@ -102,10 +105,7 @@ static void retire_callbacks(bool at_once) {
 }
 
 static void sleep_ns(int64_t duration_ns) {
-  struct timespec until;
-  int64_t until_ns = now_ns() + duration_ns;
-  until.tv_sec = until_ns / 1000000000;
-  until.tv_nsec = until_ns % 1000000000;
+  struct timespec until = deadline_in(duration_ns);
   sem_clockwait(&alarm_bell, CLOCK_MONOTONIC, &until);
 }
 
@@ -187,6 +187,20 @@ static void on_quick_exit(Call *call) {
 
 const Platform libc_platform = {.name = "libc", .entries = (const Entry[]){{"_exit", on_quick_exit, ALWAYS}, {0}}};
 
+// A child's exit() makes the runtime wait for every stream, and take its own locks, with no thread left to finish
+// or free anything. So a fork must find the collector outside the runtime, and its markers done.
+static void before_fork(void) {
+  if (!is_running) return;
+  struct timespec deadline = deadline_in(MAX_FORK_WAIT_NS);
+  if ((is_held_for_fork = !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline)))
+    while (now_ns() < clock_last_marker_ns() + MARKER_SETTLE_NS) usleep(200);
+}
+
+static void after_fork_in_parent(void) {
+  if (is_held_for_fork) pthread_mutex_unlock(&lock);
+  is_held_for_fork = false;
+}
+
 void collector_wake(void) {
   if (was_started) return (void)sem_post(&alarm_bell);
   was_started = true;
@@ -200,6 +214,7 @@ void collector_wake(void) {
   is_running = !pthread_create(&thread, NULL, collect, NULL);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (is_running) pthread_detach(thread);
+  pthread_atfork(before_fork, after_fork_in_parent, NULL);
 }
 
 void collector_stop_at_exit(void) { atexit(stop_at_exit); }

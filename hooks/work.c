@@ -36,12 +36,8 @@ static uint8_t planned_status(const Call *call, const Work *work) {
 
 static bool lock_stream(Stream *stream) {
   if (!pthread_mutex_trylock(&stream->lock)) return true;
-  struct timespec deadline;
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_nsec += MAX_LOCK_WAIT_NS;
-  deadline.tv_sec += deadline.tv_nsec / 1000000000;
-  deadline.tv_nsec %= 1000000000;
-  return !pthread_mutex_timedlock(&stream->lock, &deadline);
+  struct timespec deadline = deadline_in(MAX_LOCK_WAIT_NS);
+  return !pthread_mutex_clocklock(&stream->lock, CLOCK_MONOTONIC, &deadline);
 }
 
 void work_abandon_timer(Work *work) {
