@@ -32,6 +32,7 @@ def command(
       .csv             rocprofv3's kernel trace: the timed kernels only
       .parquet         a row for each event, for DuckDB, Polars and Spark
     """
+    from hiptrace.cli.tables import printable
     from hiptrace.formats.export import check_target, export
     from hiptrace.formats.source import Source
 
@@ -50,5 +51,5 @@ def command(
     if source.catalog.modelled:
         remarks.append("The GPU times in this trace are modelled, not measured.")
     for remark in remarks:
-        click.echo("".join(filter(str.isprintable, remark)), err=True)
+        click.echo(printable(remark), err=True)
     click.echo(f"Wrote {written[0]}" + (f" and {len(written) - 1} more" if written[1:] else ""), err=True)

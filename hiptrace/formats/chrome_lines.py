@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 _BATCH_BYTES = 1 << 21
 _OWN_BYTES = 80
-_REMEMBERED_BEGINNINGS = 1 << 14
 
 
 def line(event: dict[str, Any]) -> bytes:
@@ -44,7 +43,7 @@ def optional(key: str, values: Callable[[], pa.Array], is_present: NDArray[np.bo
 class Lines:
     def __init__(self, begin: Callable[..., bytes]) -> None:
         """begin is given one number from each key column."""
-        self._begin = functools.lru_cache(_REMEMBERED_BEGINNINGS)(begin)
+        self._begin = functools.cache(begin)
 
     def format(self, keys: Sequence[Any], *rest: pa.Array | str) -> Iterator[pa.Buffer]:
         """Keys are columns of numbers from 0 up. A line is its beginning, then one of each of the rest."""

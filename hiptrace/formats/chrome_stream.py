@@ -83,12 +83,13 @@ class EventStream(Generic[Event]):
         ):
             yield events
             return
+        text = '{"traceEvents":[' + rest + ("}" if self._is_bare else "")
         try:
-            self.keys |= _keys('{"traceEvents":[' + rest + ("}" if self._is_bare else ""))
+            self.keys |= _keys(text)
         except msgspec.DecodeError as error:
             if not _is_beginning(rest.rstrip(_UNFINISHED_NUMBER), self._is_bare):
-                cause = re.sub(r" \(byte \d+\)", "", str(error))
-                raise ValueError(f"{cause}, after the first {self._count:,} events") from error
+                cause = re.sub(r"\(byte (\d+)\)", lambda at: _text_at(text, int(at[1])), str(error))
+                raise ValueError(cause) from error
             self.is_cut_short = True
             yield self._parse(rest.rstrip(",")) or self._parse(rest.rpartition("]")[0]) or []
         else:
@@ -97,6 +98,12 @@ class EventStream(Generic[Event]):
 
 def _keys(text: str) -> dict[str, msgspec.Raw]:
     return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+
+
+def _text_at(text: str, offset: int) -> str:
+    """The parser counts bytes from the last cut, which would tell the user nothing."""
+    near = text[: offset + 10].encode()[max(offset - 60, 0) : offset + 10].decode(errors="ignore")
+    return f"at the end of `{' '.join(near.split())}`"
 
 
 def _is_beginning(rest: str, is_bare: bool) -> bool:

@@ -57,17 +57,15 @@ class Tracks:
     def pid(self, process: int, device: int | None = None) -> int:
         if (process, device) not in self._pids:
             owner = self._processes[process]
-            facts = [f"rank {owner.rank}" if owner.rank != NONE else "", owner.host]
-            where = ", ".join(filter(None, [f"pid {owner.pid}", *facts]))
             if device is None:
-                wanted, name, label = owner.pid or NONE, owner.name, where
+                wanted, name, label = owner.pid or NONE, owner.name, "CPU"
             else:
                 gpu = self._devices[device]
-                wanted, name = (
-                    NONE if device == NONE else gpu.ordinal,
-                    f"GPU {gpu.ordinal} {gpu.name}".strip(),
-                )
-                label = f"{owner.name}, {where}" if self._is_several else f"GPU {gpu.ordinal}"
+                wanted, label = NONE if device == NONE else gpu.ordinal, f"GPU {gpu.ordinal}"
+                name = f"{label} {gpu.name}".strip()
+            if self._is_several:
+                facts = [f"rank {owner.rank}" if owner.rank != NONE else "", owner.host, f"pid {owner.pid}"]
+                name += f" [{', '.join(filter(None, facts))}]"
             pid = (
                 wanted
                 if wanted not in self._groups and 0 <= wanted < _FIRST_SPARE_ID

@@ -126,7 +126,7 @@ class Describer:
 
     def _thread(self, process: Hashable, tid: int | str) -> int:
         def make() -> Thread:
-            number, name = (tid, "") if isinstance(tid, int) else (len(self._trace.threads), tid)
+            number, name = (int(tid), "") if str(tid).isdecimal() else (len(self._trace.threads), str(tid))
             return Thread(
                 self._process(process), number, self._details.thread_names.get((process, tid), name)
             )

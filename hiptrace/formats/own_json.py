@@ -72,23 +72,23 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
         for batch in stream.batches():
             parts.append(_columns(batch))
             progress(share())
-    op, status, method, link, parent, start_ns, duration_ns = np.concatenate(parts, axis=1)
+    op, status, method, link, parent, start_ns, duration_ns = map(np.concatenate, zip(*parts, strict=True))
     del parts
     _check_indexes(op, 0, len(trace.ops))
     has_call = (trace.ops["thread"] != NONE)[op]
     is_event, is_work = status != NONE, method != NONE
     events = trace.events = Events.blank(int(is_event.sum()))
     events.op[:], events.status[:] = op[is_event], status[is_event]
-    row = np.cumsum(is_event) - 1
+    row = np.cumsum(is_event, dtype=np.int32) - 1
     calls = np.flatnonzero(is_event & has_call)
     calls = calls[np.argsort(link[calls], kind="stable")]
     events.call_start_ns[row[calls]] = start_ns[calls]
     events.call_end_ns[row[calls]] = start_ns[calls] + duration_ns[calls]
 
-    def rows_of(links: NDArray[np.int64]) -> NDArray[np.int64]:
-        known = np.append(link[calls], np.iinfo(np.int64).max)
+    def rows_of(links: NDArray[Any]) -> NDArray[Any]:
+        known = np.append(link[calls], np.uint32(2**32 - 1))
         found = np.searchsorted(known, links)
-        return np.where(known[found] == links, np.append(row[calls], NONE)[found], NONE)
+        return np.where(known[found] == links, np.append(row[calls], np.int32(NONE))[found], NONE)
 
     events.parent[:] = rows_of(np.where(has_call, parent, link)[is_event])
     rows = np.where(is_event[is_work], row[is_work], rows_of(link[is_work]))
@@ -104,19 +104,18 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
     return Reading(trace)
 
 
-def _columns(batch: list[_Event]) -> NDArray[np.int64]:
+def _columns(batch: list[_Event]) -> list[NDArray[Any]]:
     events = [event for event in batch if event.args and event.args.op != NONE]
     args = [event.args for event in events if event.args]
-    columns = [
-        [each.op for each in args],
-        [_STATUSES[each.status] for each in args],
-        [_METHODS[each.timing] for each in args],
-        [each.correlation for each in args],
-        [each.parent for each in args],
+    return [
+        np.array([each.op for each in args], np.int32),
+        np.array([_STATUSES[each.status] for each in args], np.int8),
+        np.array([_METHODS[each.timing] for each in args], np.int8),
+        np.array([each.correlation for each in args], np.uint32),
+        np.array([each.parent for each in args], np.uint32),
         to_ns([event.ts for event in events]),
         to_ns([event.dur for event in events]),
     ]
-    return np.array(columns, np.int64)
 
 
 def _decode_catalog(source: Input, keys: dict[str, msgspec.Raw]) -> Trace:

@@ -177,7 +177,7 @@ class _Reader:
             rank=value("distributedInfo", _Distributed, _Distributed()).rank,
         )
         for pid in {call.process for call in self.builder.calls.shared}:
-            name = self._process_names.get(pid, pid if isinstance(pid, str) else process.name)
+            name = self._process_names.get(pid, process.name if str(pid).isdecimal() else str(pid))
             details.processes[pid] = dataclasses.replace(process, pid=_number(pid), name=name)
         properties = value("deviceProperties", list[_Properties], [])
         for key in {work.device for work in self.builder.work.shared}:
@@ -188,7 +188,9 @@ class _Reader:
 
 def _args_and_links(events: list[_Event]) -> tuple[list[_Args], list[int]]:
     args = [event.args if type(event.args) is _Args else _NO_ARGS for event in events]
-    return args, [each.correlation if type(each.correlation) is int else NO_LINK for each in args]
+    return args, [
+        each.correlation if type(each.correlation) is int else _number(each.correlation) for each in args
+    ]
 
 
 def _intervals(events: list[_Event]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -198,7 +200,7 @@ def _intervals(events: list[_Event]) -> tuple[NDArray[np.int64], NDArray[np.int6
 
 def _number(value: object) -> int:
     """Kineto writes some numbers as strings, and once wrote a stream as "stream 7"."""
-    digits = re.search(r"\d+$", str(value))
+    digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
     return int(value) if isinstance(value, int | float) else int(digits[0]) if digits else 0
 
 

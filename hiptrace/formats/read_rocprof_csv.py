@@ -14,7 +14,7 @@ from hiptrace.formats.builder import Builder
 from hiptrace.formats.detect import Input, explained
 from hiptrace.formats.progress import part_of
 from hiptrace.formats.records import NO_LINK, Call, Reading, Shape, Work
-from hiptrace.formats.sheet import Row, Sheet
+from hiptrace.formats.sheet import Cells, Row, Sheet
 from hiptrace.trace.model import Progress
 
 _OWN_TO_A_RECORD = {"start_timestamp", "end_timestamp", "correlation_id", "dispatch_id"}
@@ -35,7 +35,7 @@ def read_rocprof_csv(sources: Sequence[Input], progress: Progress) -> Reading:
 
 def _add_sheet(builder: Builder, sheet: Sheet, progress: Progress) -> None:
     records: Any
-    describe: Callable[[Row], Call | Work]
+    describe: Callable[[Cells], Call | Work]
     if "kernel_name" in sheet.columns and "counter_name" not in sheet.columns:
         records, describe = builder.work, _kernel
     elif "direction" in sheet.columns:
@@ -43,15 +43,22 @@ def _add_sheet(builder: Builder, sheet: Sheet, progress: Progress) -> None:
     elif "function" in sheet.columns:
         records, describe = builder.calls, _call
     else:
-        raise ValueError("its columns are not those of rocprofv3's kernel, HIP API, marker or copy trace")
+        raise ValueError(
+            "its columns are not those of a rocprofv3 trace, with a Kernel_Name, Function or Direction"
+        )
     if "end_timestamp" not in sheet.columns or "start_timestamp" not in sheet.columns:
         raise ValueError("it needs both a Start_Timestamp and an End_Timestamp column")
     shared = [column for column in sheet.columns if column and column not in _OWN_TO_A_RECORD]
+    seen: dict[str, Row] = {}
+
+    def describe_row(row: Row) -> Call | Work:
+        return describe(row.cells())
+
     for rows in sheet.batches(progress):
         start_ns, end_ns = rows.numbers("start_timestamp"), rows.numbers("end_timestamp")
         has_links = "correlation_id" in sheet.columns
         links = rows.numbers("correlation_id") if has_links else np.full(len(start_ns), NO_LINK)
-        records.extend(rows.examples(shared, start_ns == end_ns), describe, start_ns, end_ns, links)
+        records.extend(rows.cut_to(shared, start_ns == end_ns, seen), describe_row, start_ns, end_ns, links)
         times_ns = np.concatenate([start_ns, end_ns])
         if (
             len(times_ns) >= _ENOUGH_TO_TELL
@@ -63,16 +70,16 @@ def _add_sheet(builder: Builder, sheet: Sheet, progress: Progress) -> None:
             )
 
 
-def _agent(row: Row, column: str) -> int:
+def _agent(row: Cells, column: str) -> int:
     digits = re.search(r"\d+", row.text(column))
     return int(digits[0]) if digits else 0
 
 
-def _shape(row: Row, prefix: str) -> Shape:
+def _shape(row: Cells, prefix: str) -> Shape:
     return row.number(f"{prefix}_x"), row.number(f"{prefix}_y"), row.number(f"{prefix}_z")
 
 
-def _kernel(row: Row) -> Work:
+def _kernel(row: Cells) -> Work:
     return rocprof.dispatch(
         row.text("kernel_name"),
         None,
@@ -86,13 +93,12 @@ def _kernel(row: Row) -> Work:
     )
 
 
-def _copy(row: Row) -> Work:
+def _copy(row: Cells) -> Work:
     agents = _agent(row, "source_agent_id"), _agent(row, "destination_agent_id")
     stream = row.number("stream_id") if row.text("stream_id") else "copies"
     return rocprof.copy(row.text("direction"), None, *agents, stream, size=0)
 
 
-def _call(row: Row) -> Call:
-    is_instant = row.number("start_timestamp") == row.number("end_timestamp")
+def _call(row: Cells) -> Call:
     ids = row.number("process_id"), row.number("thread_id")
-    return rocprof.host_record(row.text("domain"), row.text("function"), *ids, is_instant)
+    return rocprof.host_record(row.text("domain"), row.text("function"), *ids, row.is_instant)

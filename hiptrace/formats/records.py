@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -93,6 +92,7 @@ class Records(Generic[Shared]):
 
     def __init__(self) -> None:
         self.shared: dict[Shared, int] = {}
+        self._indexes: dict[object, Callable[[Any], int]] = {}
         self._batches = [np.empty((4, 0), np.int64)]
 
     def extend(
@@ -103,10 +103,12 @@ class Records(Generic[Shared]):
         end_ns: ArrayLike,
         links: ArrayLike,
     ) -> None:
-        numbers: defaultdict[Key, int] = defaultdict(itertools.count().__next__)
-        which = np.fromiter(map(numbers.__getitem__, keys), np.int64)
-        indexes = [self.shared.setdefault(describe(key), len(self.shared)) for key in numbers]
-        self._batches.append(np.array([np.take(indexes, which), start_ns, end_ns, links], np.int64))
+        if describe not in self._indexes:
+            self._indexes[describe] = functools.cache(
+                lambda key: self.shared.setdefault(describe(key), len(self.shared))
+            )
+        which = np.fromiter(map(self._indexes[describe], keys), np.int64)
+        self._batches.append(np.array([which, start_ns, end_ns, links], np.int64))
 
     def take_columns(self) -> NDArray[np.int64]:
         columns, self._batches = np.concatenate(self._batches, axis=1), []

@@ -6,6 +6,7 @@ import csv
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -38,47 +39,69 @@ class Rows:
         try:
             return np.asarray(np.from_dlpack(texts.cast(pa.int64())), np.int64)
         except pa.ArrowInvalid:
-            return np.array(
-                [self._number(column, row, text) for row, text in enumerate(texts.to_pylist())], np.int64
-            )
+            cells = zip(self._lines.tolist(), texts.to_pylist(), strict=True)
+            return np.array([_number(self._path, line, column, text) for line, text in cells], np.int64)
 
-    def examples(self, columns: list[str], flags: NDArray[np.bool_]) -> Iterator[Row]:
-        """For each row, the first one that has the same in these columns, and the same flag."""
-        joined = pc.binary_join_element_wise(*(self._batch[column] for column in columns), "\0")
-        keys = np.from_dlpack(joined.dictionary_encode().indices) * 2 + flags
-        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-        return map([Row(self, row) for row in firsts.tolist()].__getitem__, which.tolist())
-
-    def text(self, column: str, row: int) -> str:
-        return str(self._batch[column][row].as_py()).strip() if column in self._batch.schema.names else ""
-
-    def number(self, column: str, row: int) -> int:
-        return self._number(column, row, self.text(column, row) or "0")
-
-    def _number(self, column: str, row: int, text: str) -> int:
-        digits = _DECIMALS.sub("", text.strip().lstrip("'"))
-        digits = re.sub(_GROUP_MARK, "", digits) if _GROUPED.fullmatch(digits) else digits
-        if digits.isdecimal():
-            return int(digits)
-        is_rounded = re.fullmatch(r"(?i)[\d.,]+e\+?\d+", digits)
-        cause = "which a spreadsheet has rounded" if is_rounded else "not a plain whole number"
-        raise HiptraceError(
-            f"{self._path}, line {self._lines[row]}: {column.title()} is {text!r}, {cause}. "
-            "Use the file as rocprofv3 wrote it, or import that into the spreadsheet with columns as text."
-        )
+    def cut_to(
+        self, columns: list[str], is_instant: NDArray[np.bool_], seen: dict[str, Row]
+    ) -> Iterator[Row]:
+        """Rows that are equal in these columns become one object, which seen keeps from batch to batch."""
+        cells = (pa.array(is_instant).cast(pa.string()), *(self._batch[column] for column in columns))
+        encoded = pc.binary_join_element_wise(*cells, "\0").dictionary_encode()
+        which, texts = np.from_dlpack(encoded.indices), encoded.dictionary.to_pylist()
+        lines = self._lines[np.unique(which, return_index=True)[1]].tolist()
+        places = {column: place for place, column in enumerate(columns, 1)}
+        rows = [
+            seen.get(text) or seen.setdefault(text, Row(self._path, line, places, text))
+            for text, line in zip(texts, lines, strict=True)
+        ]
+        return map(rows.__getitem__, which.tolist())
 
 
+@dataclass(eq=False, slots=True)
 class Row:
+    path: Path
+    line: int
+    places: dict[str, int]
+    joined: str
+
+    def cells(self) -> Cells:
+        return Cells(self, self.joined.split("\0"))
+
+
+@dataclass(slots=True)
+class Cells:
     """A column that is absent or blank is "" or 0."""
 
-    def __init__(self, rows: Rows, index: int) -> None:
-        self._rows, self._index = rows, index
+    _row: Row
+    _texts: list[str]
+
+    @property
+    def is_instant(self) -> bool:
+        return self._texts[0] == "true"
 
     def text(self, column: str) -> str:
-        return self._rows.text(column, self._index)
+        place = self._row.places.get(column)
+        return self._texts[place].strip() if place else ""
 
     def number(self, column: str) -> int:
-        return self._rows.number(column, self._index)
+        text = self.text(column) or "0"
+        return int(text) if text.isdecimal() else _number(self._row.path, self._row.line, column, text)
+
+
+def _number(path: Path, line: int, column: str, text: str) -> int:
+    digits = _DECIMALS.sub("", text.strip().lstrip("'"))
+    digits = re.sub(_GROUP_MARK, "", digits) if _GROUPED.fullmatch(digits) else digits
+    if digits.isdecimal():
+        return int(digits)
+    power = re.fullmatch(r"(?i)(\d)[.,]?(\d*)e\+?(\d+)", digits)
+    if power and len(power[2]) == int(power[3]):
+        return int(power[1] + power[2])
+    cause = "which a spreadsheet has rounded" if power else "not a plain whole number"
+    raise HiptraceError(
+        f"{path}, line {line}: {column.title()} is {text!r}, {cause}. "
+        "Use the file as rocprofv3 wrote it, or import that into the spreadsheet with columns as text."
+    )
 
 
 class Sheet:
@@ -104,7 +127,10 @@ class Sheet:
                     block_size=_BLOCK_BYTES, skip_rows=self._header_line, column_names=self.columns
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=_skip_blank
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=_skip_blank,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),
             )

@@ -101,4 +101,4 @@ def _columns_of_ops(trace: Trace) -> tuple[dict[str, pa.Array], dict[str, pa.Arr
 
 
 def _no_formula(text: str) -> str:
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from benchmarks.perfetto import open_in_perfetto, what_is_missing
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.formats import piece_reader, source
 from hiptrace.formats.export import export
@@ -15,11 +16,12 @@ from hiptrace.formats.load import load
 from hiptrace.trace import frames
 from hiptrace.trace.catalog import ROW_TYPES
 from hiptrace.trace.merge import merge
-from hiptrace.trace.model import Trace
+from hiptrace.trace.model import Kind, Trace
 from hiptrace.trace.writer import write_trace
 from tests.formats.made import (
     ODD,
     ORIGIN_NS,
+    Maker,
     assert_slices_nest,
     chrome_events,
     content,
@@ -176,6 +178,21 @@ def test_one_file_a_rank(tmp_path):
         assert re.search(r'"rank":\s+(\d+)', text)[1] == str(rank)
         assert f"host{8 - rank}" not in text
         assert content(load([path])) == content(trace)
+
+
+@pytest.mark.skipif(bool(what_is_missing()), reason=str(what_is_missing()))
+def test_perfetto_drops_nothing(tmp_path):
+    crowd, random = Maker(pid=1), np.random.default_rng(0)
+    for kind in [Kind.KERNEL, Kind.RANGE, Kind.WAIT] * 100:
+        times_ns = np.cumsum(random.integers(1, [200, 12, 50, 12])).tolist()
+        call, gpu = times_ns[:2], times_ns[2:]
+        crowd.add(kind, "crowded", call, gpu if kind == Kind.KERNEL else None)
+    trace = merge([everything(pid=1, host="beta"), crowd.done()])
+    events = chrome_events(export(trace, tmp_path / "out.json")[0])
+    opening = open_in_perfetto(export(trace, tmp_path / "out.json.gz")[0])
+    assert opening.faults == {}
+    assert opening.slices == Counter(event["cat"] for event in events if event["ph"] in "XBi")
+    assert opening.flows == sum(event["ph"] == "s" for event in events)
 
 
 def test_an_empty_trace(tmp_path):

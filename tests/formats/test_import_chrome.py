@@ -84,10 +84,13 @@ def test_kineto(read):
         ARRAY[:-1] + ",\n",
         ARRAY[:-1] + ",\n]\n",
         json.dumps({"a": [{}, {}], "traceEvents": EVENTS, "b": [{}, {}, {}]}, indent=2).replace("\n", "\r\n"),
+        OBJECT.replace('"correlation": 1}', '"correlation": "1"}').replace(
+            '"correlation": 2,', '"correlation": 2.0,'
+        ),
         codecs.BOM_UTF8 + OBJECT.encode(),
         gzip.compress(OBJECT.encode(), mtime=0),
     ],
-    ids=["bare", "open", "open-comma", "last-comma", "pretty", "bom", "gzip"],
+    ids=["bare", "open", "open-comma", "last-comma", "pretty", "spelled-ids", "bom", "gzip"],
 )
 def test_all_forms_read_alike(read, monkeypatch, data, block_chars):
     wanted = content(read(OBJECT))
@@ -145,7 +148,7 @@ def test_an_export_that_lost_its_own_key_reads_as_kineto(read, tmp_path):
         ("", "is empty"),
         ("hello", "is not a trace"),
         ('{"name": "package"}', "no traceEvents"),
-        (OBJECT.replace('"ts": 30', '"ts": 3o'), "malformed"),
+        (OBJECT.replace('"ts": 30', '"ts": 3o'), "malformed.*3o"),
         (OBJECT.replace('"ts": 30', '"ts": "late"'), r"traceEvents\[6\].ts"),
         (OBJECT.replace('"ts": 30', '"ts": 1e300'), "too large"),
         (OBJECT.replace('"ts": 30,', ""), "missing"),
