@@ -14,7 +14,7 @@ from benchmarks.report import figure, heading, skipped
 from hiptrace.analysis.advice import RULES
 from tests import rig
 
-RUNS = 5
+RUNS = 3
 LOWEST, HIGHEST = 2 / 3, 3 / 2
 NOT_MODELLED = ("spills", "low-occupancy", "small-grids")
 SETTINGS = {"tiny-kernels": {"ns_per_group": 100}}

@@ -15,6 +15,7 @@ __all__ = ["Advice", "Finding", "advise"]
 RULES = (
     host.tiny_kernels,
     host.wait_per_launch,
+    host.wait_per_step,
     host.allocation_in_loop,
     host.host_work,
     copies.blocking_copies,

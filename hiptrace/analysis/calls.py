@@ -29,7 +29,7 @@ def call_stats(trace: Trace, mask: Mask) -> list[Stats]:
         return []
     group_count = len(trace.names) + 1
     group = gather(api, pick(events.op, mask))
-    duration_ns = lengths(pick(events.call_start_ns, mask), pick(events.call_end_ns, mask))
+    duration_ns = lengths(events.call_start_ns, events.call_end_ns, mask)
     returned = (duration_ns > 0) | (pick(events.status, mask) != Status.UNFINISHED.value)
     timed = distributions(pick(group, returned), pick(duration_ns, returned), group_count)
     used, columns = figures(timed.count + np.bincount(group[~returned], minlength=group_count), timed, None)

@@ -72,7 +72,15 @@ def rows_of(trace: Trace, ops: Mask, *statuses: Status) -> Ints:
 
 def pick(column: NDArray[Any], mask: Mask) -> NDArray[Any]:
     """The same as column[mask], but it may be the column itself."""
-    return column if mask.all() else column[mask]
+    count = np.count_nonzero(mask)
+    if count == len(mask):
+        return column
+    # Indexing by a mask copies run by run, which is several times slower where kinds of event alternate.
+    picked, first = np.empty(count, column.dtype), 0
+    for part in chunks(len(mask) if count else 0):
+        rows = np.flatnonzero(mask[part])
+        column[part].take(rows, out=picked[first : (first := first + len(rows))], mode="wrap")
+    return picked
 
 
 def tally(label: NDArray[Any], status: NDArray[Any], label_count: int) -> Ints:
@@ -122,6 +130,13 @@ def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     number = np.empty(len(order), np.int64)
     number[order] = np.cumsum(is_new) - 1
     return order[is_new], number
+
+
+def source_lines(trace: Trace) -> Ints:
+    """For each op, the first site that reads the same as its own: inlining and unrolling copy a call."""
+    firsts: dict[str, int] = {}
+    sites = [firsts.setdefault(str(site), index) for index, site in enumerate(trace.sites)]
+    return gather(np.array([*sites, NONE]), trace.ops["site"])
 
 
 def launcher_of(trace: Trace, rows: Ints) -> Ints:

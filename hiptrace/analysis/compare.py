@@ -180,7 +180,7 @@ def _reach_ns(trace: Trace) -> Floats:
     op, start_ns = pick(events.op, timed), pick(events.gpu_start_ns, timed)
     if not len(op):
         return np.zeros(name_count)
-    duration_ns = lengths(start_ns, pick(events.gpu_end_ns, timed))
+    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
     firsts, shape_of_op = distinct(*(ops[column] for column in ("name", *SHAPE_COLUMNS)))
     name_of_shape, shape = ops["name"][firsts] % name_count, gather(shape_of_op, op)
     launches = np.bincount(shape, minlength=len(firsts))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.columns import Ints, chunks
+from hiptrace.analysis.columns import Ints, Mask, chunks, pick
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,11 @@ def distributions(group: NDArray[Any], values_ns: Ints, group_count: int) -> Dis
     return Distributions(keys, bounds)
 
 
-def lengths(start_ns: Ints, end_ns: Ints) -> Ints:
-    length_ns = end_ns - start_ns
-    np.maximum(length_ns, 0, out=length_ns)
+def lengths(start_ns: Ints, end_ns: Ints, mask: Mask | None = None) -> Ints:
+    """Of the intervals in mask, if one is given. None is negative."""
+    length_ns, first = np.empty(len(start_ns) if mask is None else np.count_nonzero(mask), np.int64), 0
+    for part in chunks(len(start_ns)):
+        part_ns = end_ns[part] - start_ns[part]
+        part_ns = part_ns if mask is None else pick(part_ns, mask[part])
+        np.maximum(part_ns, 0, out=length_ns[first : (first := first + len(part_ns))])
     return length_ns

@@ -19,6 +19,7 @@ from hiptrace.analysis.columns import (
     host_call_ops,
     launcher_of,
     ops_of,
+    source_lines,
 )
 from hiptrace.analysis.occupancy import occupancy_of_op, resources_by_kernel
 from hiptrace.analysis.ranges import RangeStats, range_stats
@@ -31,6 +32,7 @@ from hiptrace.trace.model import Kind, Trace
 
 @dataclass(slots=True, kw_only=True)
 class ShapeStats(Stats):
+    shape: str
     occupancy: float | None
     limiter: str | None
 
@@ -40,7 +42,7 @@ def _by_owner(
 ) -> list[Stats]:
     events, mask = trace.events, selection.mask(trace) & gpu_work(trace)
     owner_op = events.op[launcher_of(trace, np.arange(len(events)))] if column == "site" else None
-    firsts, group_of_op = distinct(trace.ops[column])
+    firsts, group_of_op = distinct(source_lines(trace) if column == "site" else trace.ops[column])
     used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, owner_op)
     return [
         Stats(name=label(trace, index) or "unknown site", **fields)
@@ -62,7 +64,8 @@ def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
         needs = resources.get((op["name"], archs[op["device"]])) if op["device"] != NONE else None
         found = needs and occupancy_of_op(needs, trace.devices[op["device"]], op)
         return {
-            "name": f"{label_of[op['name']]} {naming.shape_label(op)}",
+            "name": label_of[op["name"]],
+            "shape": naming.shape_label(op),
             "occupancy": found and found.share,
             "limiter": found and found.limiter,
         }

@@ -84,8 +84,3 @@ def timed_work(trace: Trace) -> Mask:
     mask = gpu_work(trace)
     mask &= trace.events.status == Status.TIMED.value
     return mask
-
-
-def busy(trace: Trace) -> dict[int, Union]:
-    """When each device that has timed work was busy."""
-    return unions_by(trace, "device", timed_work(trace))

@@ -126,7 +126,7 @@ def gpu_figures(
     counts = tally(pick(owner_op, mask), pick(events.status, mask), len(trace.ops))
     timed = mask & (events.status == Status.TIMED.value)
     op = pick(events.op, timed)
-    duration_ns = lengths(pick(events.gpu_start_ns, timed), pick(events.gpu_end_ns, timed))
+    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
     used = np.flatnonzero(counts.any(axis=1))
     return figures(
         sum_by(group_of_op[used], counts[used].sum(axis=1), group_count),

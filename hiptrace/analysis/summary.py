@@ -10,7 +10,18 @@ import numpy as np
 
 from hiptrace.analysis import naming
 from hiptrace.analysis.calls import CopyStats, call_stats, copy_stats
-from hiptrace.analysis.columns import Ints, Mask, distinct, events_of, gpu_work, ops_of, pick, sum_by, tally
+from hiptrace.analysis.columns import (
+    Ints,
+    Mask,
+    distinct,
+    events_of,
+    gpu_work,
+    ops_of,
+    pick,
+    source_lines,
+    sum_by,
+    tally,
+)
 from hiptrace.analysis.distribution import lengths
 from hiptrace.analysis.memory import memory_tracks
 from hiptrace.analysis.selection import EVERYTHING, Selection
@@ -166,8 +177,9 @@ def _oldest(trace: Trace, mask: Mask, lane_column: str) -> list[Unfinished]:
 
 
 def _failures(trace: Trace, failed: Ints) -> list[Failure]:
-    ops, failed = trace.ops[failed > 0], failed[failed > 0]
-    firsts, group = distinct(*(ops[column] for column in ("error", "api", "name", "site")))
+    used = np.flatnonzero(failed)
+    ops, lines, failed = trace.ops[used], source_lines(trace)[used], failed[used]
+    firsts, group = distinct(ops["error"], ops["api"], ops["name"], lines)
     found = [
         Failure(
             error=naming.name_of(trace, op["error"]).short,

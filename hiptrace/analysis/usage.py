@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiptrace.analysis import naming
-from hiptrace.analysis.columns import Mask, events_of, gpu_work, ops_of
+from hiptrace.analysis.columns import Mask, events_of, gpu_work, ops_of, pick
 from hiptrace.analysis.intervals import timed_work, unions_by
 from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.trace.catalog import NONE
@@ -51,7 +51,8 @@ def device_times(trace: Trace, selection: Selection = EVERYTHING) -> list[Device
     busy = unions_by(trace, "device", timed)
     copies = timed & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
     kernels = unions_by(trace, "device", timed & ~copies) if copies.any() else busy
-    unseen_ops = np.bincount(trace.events.op[unseen_work(trace)], minlength=len(trace.ops)) > 0
+    unseen_ops = np.zeros(len(trace.ops), bool)
+    unseen_ops[pick(trace.events.op, unseen_work(trace))] = True
     doubtful = set(trace.ops["device"][unseen_ops].tolist())
     times = []
     for device, intervals in busy.items():

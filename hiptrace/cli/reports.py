@@ -8,7 +8,7 @@ from typing import cast
 from rich.console import Console
 
 from hiptrace.analysis.gaps import Idle, find_gaps, idle_by_cause
-from hiptrace.analysis.groups import group_stats, row_type
+from hiptrace.analysis.groups import ShapeStats, group_stats, row_type
 from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats import KernelStats, labels
 from hiptrace.analysis.summary import summarise
@@ -40,7 +40,7 @@ _PERCENTILES: Columns = {
 _TABLES: dict[str, tuple[str, Columns]] = {
     "kernel": ("Kernel", _PERCENTILES),
     "call": ("Call (host time)", _PERCENTILES),
-    "copy": ("Copy or fill", {"Median": SPREAD["Median"], "P99": _PERCENTILES["P99"], **COPY_COLUMNS}),
+    "copy": ("Copy or fill", {"P99": _PERCENTILES["P99"], **COPY_COLUMNS}),
     "range": (
         "Range (GPU time)",
         {
@@ -54,7 +54,7 @@ _TABLES: dict[str, tuple[str, Columns]] = {
     "stream": ("Stream", _PERCENTILES),
     "process": ("Process", _PERCENTILES),
     "shape": (
-        "Kernel <<<grid, block>>>",
+        "<<<Grid, block>>> kernel",
         {
             "Median": SPREAD["Median"],
             "P99": _PERCENTILES["P99"],
@@ -85,6 +85,8 @@ def grouped(trace: Trace, by: str, selection: Selection, form: str, top: int | N
     else:
         console, (title, more) = Console(), _TABLES[by]
         names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [row.name for row in rows]
+        if by == "shape":
+            names = [f"{row.shape} {row.name}" for row in cast(list[ShapeStats], rows)]
         lines = stats_table(title, names, rows, more, width_of(console), top)
         show(console, (lines if rows else [line(_nothing(by, selection))]) + trace_caveats(trace))
 

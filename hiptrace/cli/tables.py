@@ -49,7 +49,7 @@ def elide(names: Sequence[str], width: int, keep: int = 0) -> list[str]:
     clashes = defaultdict(set)
     for name in names:
         clashes[_cut(name, width)].add(name)
-    shown = {}
+    shown: dict[str, str] = {}
     for text, rivals in clashes.items():
         if len(rivals) == 1 or width < _NARROWEST_NAME:
             shown |= dict.fromkeys(rivals, text)

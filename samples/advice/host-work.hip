@@ -11,7 +11,7 @@ int main(int argc, char** argv) {
   print_time([&] {
     for (int step = 0; step < 30; step++) {
       prepare();
-      scale<<<32 * FULL_GRID, THREADS>>>(values);
+      scale<<<96 * FULL_GRID, THREADS>>>(values);
       if (!is_mended(argc, argv)) CHECK(hipDeviceSynchronize());
     }
   });

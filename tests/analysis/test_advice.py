@@ -56,7 +56,7 @@ def test_a_wait_after_every_launch_points_at_the_wait():
     )
     assert trace.column("kind")[finding.row] == Kind.WAIT
     assert finding.start_ns < trace.events.call_end_ns[finding.row] < finding.end_ns
-    assert stakes(loop(waiting_step(Kind.WAIT, launches=8), 100)) == {}
+    assert stakes(loop(waiting_step(Kind.WAIT, launches=8), 100)) == {"wait-per-step": 400}
 
 
 def test_ranks_with_the_same_fault_do_not_multiply_its_stake():

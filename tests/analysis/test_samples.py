@@ -7,7 +7,7 @@ from hiptrace.analysis.advice import RULES
 from tests import rig
 
 # On a loaded machine the host outruns the virtual GPU only if the kernels are long, and the reverse.
-NS_PER_GROUP = {"tiny-kernels": 50, "null-stream": 4000}
+NS_PER_GROUP = {"tiny-kernels": 50, "null-stream": 4000, "wait-per-step": 2000}
 # Where the saving is in the GPU's modelled time, whatever the host does.
 SAVINGS = {
     "outliers": lambda before, after: before.kernel_ns - after.kernel_ns,

@@ -7,7 +7,7 @@ from hiptrace.analysis.groups import group_stats
 from hiptrace.analysis.selection import Selection
 from hiptrace.analysis.stats import kernel_stats
 from hiptrace.analysis.summary import Accounts, summarise
-from hiptrace.trace.catalog import NONE, Hole, Resources
+from hiptrace.trace.catalog import NONE, Hole, Resources, Site
 from hiptrace.trace.model import HostMemory, Kind, Status
 from tests.analysis.build import US, Builder, kernels_in_a_row
 
@@ -85,6 +85,15 @@ def test_graph_kernels_belong_to_their_replays_range_and_site():
     assert sites == {"main (app.hip:3)": 20 * US, "main (app.hip:4)": 30 * US}
 
 
+def test_copies_of_one_source_line_are_one_site():
+    builder = Builder()
+    for offset in (16, 32):
+        builder.kernel(10, 20, site=builder.trace.sites.add(Site("app", offset, "main", "app.hip", 5)))
+    assert [(row.name, row.calls) for row in group_stats(builder.build(), "site")] == [
+        ("main (app.hip:5)", 2)
+    ]
+
+
 def test_nested_open_and_recursive_ranges():
     builder = Builder()
     builder.add(Kind.RANGE, (0, 0), name="open", status=Status.UNFINISHED)
@@ -131,9 +140,9 @@ def test_shapes_have_their_occupancy():
     builder = kernels_in_a_row([10], shared_bytes=32768)
     kernels_in_a_row([5], builder, start=10)
     builder.trace.resources.add(Resources(builder.name("k"), "gfx90a", vgprs=32))
-    assert [(row.name, row.occupancy, row.limiter) for row in group_stats(builder.build(), "shape")] == [
-        ("k <<<1024, 256, 32768>>>", 0.25, "LDS"),
-        ("k <<<1024, 256>>>", 1, ""),
+    assert [(row.shape, row.occupancy, row.limiter) for row in group_stats(builder.build(), "shape")] == [
+        ("<<<1024, 256, 32768>>>", 0.25, "LDS"),
+        ("<<<1024, 256>>>", 1, ""),
     ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hiptrace.analysis.causes import Cause
 from hiptrace.analysis.columns import Ints, Mask, ops_of, split
-from hiptrace.analysis.rules.facts import REPEATED, Facts, Finding, in_runs
+from hiptrace.analysis.rules.facts import REPEATED, SLOWED_BY_TRACING, Facts, Finding, in_runs
 from hiptrace.analysis.units import bandwidth, count, duration, size
 from hiptrace.trace.model import Direction, HostMemory, Kind
 
@@ -64,8 +64,10 @@ def small_copies(facts: Facts) -> Iterator[Finding]:
             stake_ns[own].sum(),
             title="Many small copies in a row",
             evidence=f"{count(len(own), 'copy', 'copies')} of {size(moved[own].mean())} on average each "
-            f"followed another, and took {duration(cost_ns[own].mean())} with the gap before it.",
+            f"followed another, and took {duration(cost_ns[own].mean())} with the gap before it. "
+            + SLOWED_BY_TRACING,
             remedy="Pack the pieces into one buffer and copy that once.",
+            upper_bound=True,
         )
 
 

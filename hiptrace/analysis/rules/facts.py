@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis import naming
 from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import Floats, Ints, Mask, distinct, gather, ops_named, ops_of, sum_by, tally
+from hiptrace.analysis.columns import (
+    Floats,
+    Ints,
+    Mask,
+    distinct,
+    gather,
+    ops_named,
+    ops_of,
+    source_lines,
+    sum_by,
+    tally,
+)
 from hiptrace.analysis.gaps import gaps_in
 from hiptrace.analysis.schedule import schedule_of
 from hiptrace.trace.catalog import NONE
@@ -23,6 +34,7 @@ NO_GAP = 255
 REPEATED = 10
 """What happens less often than this is set-up, not the steady loop."""
 MOST_PER_RULE = 5
+SLOWED_BY_TRACING = "Tracing slows each call, so an untraced run saves less."
 _COLLECTIVE = re.compile(r"[nr]ccl|msccl|all_?reduce|cross_device_reduce", re.IGNORECASE)
 
 
@@ -105,7 +117,7 @@ class Facts:
     @cached_property
     def _call_site_of_op(self) -> Ints:
         ops = self.trace.ops
-        return distinct(ops["site"], ops["api"], ops["direction"])[1]
+        return distinct(source_lines(self.trace), ops["api"], ops["direction"])[1]
 
     def by_call_site(self, op: NDArray[Any], stake_ns: NDArray[Any]) -> Iterator[Ints]:
         """Splits indexes into op by call site, and yields the few with the most at stake."""

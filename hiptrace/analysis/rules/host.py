@@ -8,8 +8,16 @@ import numpy as np
 
 from hiptrace.analysis.blame import LAUNCH_LATENCY_NS
 from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import gather, ops_of
-from hiptrace.analysis.rules.facts import NO_GAP, REPEATED, Facts, Finding, in_runs, largest
+from hiptrace.analysis.columns import Ints, gather, ops_of, pick
+from hiptrace.analysis.rules.facts import (
+    NO_GAP,
+    REPEATED,
+    SLOWED_BY_TRACING,
+    Facts,
+    Finding,
+    in_runs,
+    largest,
+)
 from hiptrace.analysis.units import count, duration
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status
@@ -37,29 +45,53 @@ def tiny_kernels(facts: Facts) -> Iterator[Finding]:
         idle_ns.sum(),
         title="Runs of tiny kernels leave the GPU waiting for launches",
         evidence=f"{count(len(tiny), 'kernel')} ran for {duration(gather(facts.duration_ns, tiny).mean())} "
-        f"on average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}.",
+        f"on average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}. "
+        + SLOWED_BY_TRACING,
         remedy="Fuse these kernels, or capture the sequence once and replay it with hipGraphLaunch.",
         example=example,
+        upper_bound=True,
     )
 
 
-def wait_per_launch(facts: Facts) -> Iterator[Finding]:
+def _waits(facts: Facts, *, per_launch: bool) -> Iterator[tuple[Ints, int, int, str]]:
+    """For each place that waits again and again: its gaps' positions, their sum, one call, and evidence."""
     position = np.flatnonzero(facts.caused_by(Cause.WAIT))
-    position = position[np.diff(position, prepend=0) <= _MOST_WORK_A_WAIT]
+    position = pick(position, (np.diff(position, prepend=0) <= _MOST_WORK_A_WAIT) == per_launch)
     waits, idle_ns = gather(facts.blamed_row, position), gather(facts.idle_ns, position)
     for own in facts.by_call_site(gather(facts.trace.events.op, waits), idle_ns):
         if len(own) >= REPEATED:
-            row, stake_ns = int(waits[own[len(own) // 2]]), idle_ns[own].sum()
-            yield facts.finding(
-                "wait-per-launch",
-                position[own],
-                stake_ns,
-                title="The host waits after every launch",
-                evidence=f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied "
-                f"the queue, and the GPU then idled for {duration(stake_ns / len(own))} on average.",
-                remedy="Wait once, where the host reads a result. Work on one stream already runs in order.",
-                row=row,
+            row, stake_ns = int(waits[own[len(own) // 2]]), int(idle_ns[own].sum())
+            evidence = (
+                f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied the queue, "
+                f"and the GPU then idled for {duration(stake_ns / len(own))} on average."
             )
+            yield position[own], stake_ns, row, evidence
+
+
+def wait_per_launch(facts: Facts) -> Iterator[Finding]:
+    for position, stake_ns, row, evidence in _waits(facts, per_launch=True):
+        yield facts.finding(
+            "wait-per-launch",
+            position,
+            stake_ns,
+            title="The host waits after every launch",
+            evidence=evidence,
+            remedy="Wait once, where the host reads a result. Work on one stream already runs in order.",
+            row=row,
+        )
+
+
+def wait_per_step(facts: Facts) -> Iterator[Finding]:
+    for position, stake_ns, row, evidence in _waits(facts, per_launch=False):
+        yield facts.finding(
+            "wait-per-step",
+            position,
+            stake_ns,
+            title="The GPU runs dry at a wait in every step",
+            evidence=evidence,
+            remedy="Queue the next step first, and then wait on an event for the result of this one.",
+            row=row,
+        )
 
 
 def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
