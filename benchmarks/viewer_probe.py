@@ -87,6 +87,7 @@ def interact(path):
     found = {name: [] for name in ("pan", "zoom", "hover", "search", "next match", "range statistics")}
     events = state.document.trace.events
     middle_ns = int(events.gpu_start_ns[len(events) // 2])
+    state.zoom(0.8)
     while state.span.length_ns > 200:
         steps = [step % 20 < 10 for step in range(FRAMES_PER_LEVEL)]
         found["pan"].append([timed_ms(state.pan, 0.02 if step else -0.02) for step in steps])

@@ -50,6 +50,7 @@ class Document:
                 progress=lambda share: progress(_READING_SHARE + share * (1 - _READING_SHARE)),
             )
             on_failure.pop_all()
+        self.extent = self._find_extent()
 
     @property
     def title(self) -> str:
@@ -60,17 +61,18 @@ class Document:
     def is_growing(self) -> bool:
         return any(reader.is_growing for reader in self._readers)
 
-    @property
-    def extent(self) -> Span:
+    def _find_extent(self) -> Span:
         extent = self.index.extent or Span(0, _EMPTY_NS)
-        holes = self.trace.holes
-        return Span(
-            min([extent.start_ns, *(hole.start_ns for hole in holes if not hole.paused)]),
-            max([extent.end_ns, extent.start_ns + 1, *(hole.end_ns for hole in holes if not hole.paused)]),
+        losses = [hole for hole in self.trace.holes if not hole.paused]
+        return Span.between(
+            min([extent.start_ns, *(hole.start_ns for hole in losses)]),
+            max([extent.end_ns, *(hole.end_ns for hole in losses)]),
         )
 
     def now_ns(self) -> int:
         """The trace's clock, which runs on while a program is silent. It is set by the freshest event."""
+        if self.index.extent is None:
+            return 0
         self._clock_offset_ns = max(self._clock_offset_ns, self.extent.end_ns - time.monotonic_ns())
         return time.monotonic_ns() + self._clock_offset_ns
 
@@ -89,6 +91,7 @@ class Document:
             self._find_new_files()
         change = self._read(no_progress)
         self.index.update(change, is_growing=self.is_growing)
+        self.extent = self._find_extent()
         return bool(len(change.new_rows) or len(change.amended_rows))
 
     def snapshot(self) -> Trace:

@@ -34,7 +34,8 @@ class Job:
     def __init__(self, label: str) -> None:
         self.label = label
         self.share = 0.0
-        self.is_cancelled = False
+        self.is_cancelled = self.is_done = False
+        self.worked_s = 0.0
         self._queued_at = time.monotonic()
 
     @property
@@ -43,7 +44,7 @@ class Job:
 
     def cancel(self) -> None:
         """Its result is dropped, and it ends the next time that it reports progress."""
-        self.is_cancelled = True
+        self.is_cancelled = not self.is_done
 
     def report(self, share: float) -> None:
         if self.is_cancelled:
@@ -66,19 +67,22 @@ class Jobs(QObject):
 
     @property
     def running(self) -> list[Job]:
-        return [job for job in self._jobs if not job.is_cancelled]
+        return [job for job in self._jobs if not job.is_cancelled and not job.is_done]
 
     def start(self, label: str, work: Callable[[Progress], Result], then: Callable[[Result], Any]) -> Job:
         """`then` gets the result on the GUI thread. The label says what is being done, as in "Opening x"."""
         job = Job(label)
 
         def run() -> None:
+            began = time.monotonic()
             try:
                 job.report(0)
-                self._ended.emit((job, then, work(job.report)))
+                ending: tuple[Any, Any] = then, work(job.report)
             except Exception as error:
-                self._ended.emit((job, None, error))
-            if job.age_s > _LONG_S:
+                ending = None, error
+            job.worked_s = time.monotonic() - began
+            self._ended.emit((job, *ending))
+            if job.worked_s > _LONG_S:
                 _release_memory()
 
         self._jobs.append(job)
@@ -99,7 +103,7 @@ class Jobs(QObject):
         try:
             if job.is_cancelled:
                 return
-            job.is_cancelled = True
+            job.is_done = True
             if then is not None:
                 then(result)
             elif isinstance(result, HiptraceError):

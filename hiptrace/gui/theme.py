@@ -72,6 +72,7 @@ QPushButton[role="chip"] {{
 }}
 QLineEdit {{ background: {base}; border: 1px solid {line}; border-radius: 5px; padding: 4px 5px; }}
 QLineEdit:focus {{ border-color: {accent}; }}
+QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
 QSplitter::handle {{ background: {line}; }}
 QTabWidget::pane {{ border: none; border-top: 1px solid {line}; background: {base}; }}
 QTabBar::tab {{ padding: 6px 11px 5px; color: {muted}; border-bottom: 2px solid transparent; }}

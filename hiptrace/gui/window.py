@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
@@ -260,6 +261,8 @@ class Window(QMainWindow):
             self.pages.setCurrentWidget(self.opening)
             self.pages.removeWidget(workspace)
             workspace.deleteLater()
+            # Its arrays hang in cycles, and are too few objects to make Python collect them.
+            workspace.destroyed.connect(lambda: QTimer.singleShot(0, gc.collect))
         self.search.clear_quietly()
         self.search.show_count(None)
         self.setWindowTitle("hiptrace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from typing import Any
 
@@ -24,7 +25,7 @@ from hiptrace.gui.document import Document
 from hiptrace.gui.highlighter import Highlighter
 from hiptrace.gui.index.derived import Derived, derive
 from hiptrace.gui.index.lanes import OF_EVENTS
-from hiptrace.gui.jobs import Jobs
+from hiptrace.gui.jobs import Job, Jobs
 from hiptrace.gui.panels.answers import FindingsPanel, IdlePanel
 from hiptrace.gui.panels.breakdown import BreakdownPanel
 from hiptrace.gui.panels.comparison import ComparisonPanel
@@ -37,11 +38,12 @@ from hiptrace.gui.recorder import Recorder
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import ElidedLabel, duration, icon_button
 from hiptrace.gui.timeline.widget import Timeline
+from hiptrace.trace.model import Progress
 
 _POLL_MS = 40
 _TIMELINE_SHARE = 63
 # A live trace's tables are worked out anew, so they rest longer as it grows and never starve the timeline.
-_SHORTEST_REST_S, _REST_PER_WORK = 0.7, 8
+_SHORTEST_REST_S, _REST_PER_WORK = 0.5, 6
 _LARGE_EVENTS = 2_000_000
 _INDEXED_FROM_EVENTS = 500_000
 
@@ -67,7 +69,8 @@ class Workspace(QWidget):
         self._notices: list[str] = []
         self._lay_out()
         self._connect()
-        self._is_stale, self._began_at, self._rests_until = False, 0.0, 0.0
+        self._is_stale, self._rests_until = False, 0.0
+        self._steps: list[Job] = []
         self._poller = QTimer(self, interval=_POLL_MS, timerType=Qt.TimerType.PreciseTimer)
         self._poller.timeout.connect(self.poll)
         if document.is_growing:
@@ -75,9 +78,11 @@ class Workspace(QWidget):
 
     def analyse(self) -> None:
         """Each step starts the next, so that what the user asks for meanwhile waits for one step at most."""
-        self._is_stale, self._began_at, self._rests_until = False, time.monotonic(), float("inf")
+        self._is_stale, self._rests_until = False, float("inf")
+        for step in self._steps:
+            step.cancel()
         trace = self.document.snapshot()
-        self._jobs.start("Summing", lambda progress: summarise(trace), self._show_summary)
+        self._steps = [self._jobs.start("Summing", lambda progress: summarise(trace), self._show_summary)]
 
     def poll(self) -> None:
         self._is_stale |= self.state.poll()
@@ -183,10 +188,12 @@ class Workspace(QWidget):
         self._notice_bar.setVisible(not set(self._notices) <= set(self._dismissed_notices))
         if not is_growing and not any(kernel.timed for kernel in summary.kernels):
             self.inspector.setCurrentWidget(self.summary)
-        trace = document.snapshot()
-        self._jobs.start(
-            "Finding the causes of gaps", lambda progress: derive(trace, progress), self._show_derived
-        )
+        trace, until_ns = document.snapshot(), document.extent.end_ns if is_growing else None
+
+        def work(progress: Progress) -> Derived:
+            return dataclasses.replace(derive(trace, progress), until_ns=until_ns)
+
+        self._steps.append(self._jobs.start("Finding the causes of gaps", work, self._show_derived))
 
     def _show_derived(self, derived: Derived) -> None:
         document, state = self.document, self.state
@@ -194,9 +201,8 @@ class Workspace(QWidget):
             state.selection = derived.counterpart(state.selection, document.derived)
         document.derived = derived
         state.content_changed.emit()
-        self._rests_until = time.monotonic() + max(
-            _SHORTEST_REST_S, (time.monotonic() - self._began_at) * _REST_PER_WORK
-        )
+        rest_s = sum(step.worked_s for step in self._steps) * _REST_PER_WORK
+        self._rests_until = time.monotonic() + max(rest_s, _SHORTEST_REST_S)
         for panel in (self.kernels, self.durations, self.idle, self.breakdown, self.findings):
             panel.invalidate()
         self.highlighter.refresh()

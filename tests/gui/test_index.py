@@ -68,6 +68,13 @@ def test_depths(pairs, depths):
     assert [lane.depth_of(index) for index in range(len(pairs))] == depths
 
 
+def test_a_long_track_samples_as_truly_as_a_short_one():
+    start_ns = np.sort(np.random.default_rng(0).choice(10**6, 70_001, replace=False))
+    sample = lane_of(start_ns, start_ns + 1).tracks[0].sample(0, 1000, 1000)
+    assert sample.share == pytest.approx(np.bincount(start_ns // 1000) / 1000)
+    assert list(start_ns[sample.position] // 1000) == list(range(1000))
+
+
 def test_an_update_looks_only_at_the_tail():
     start_ns, looked_at = np.arange(100_000) * 10, []
     lane = Lane(

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import weakref
 
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
@@ -53,6 +54,13 @@ def test_a_dropped_file_opens_and_all_is_remembered(viewer, path):
     viewer.click_row(viewer.window.welcome.recent, 0)
     assert theme.current() is theme.DARK
     assert viewer.workspace.columns.sizes()[0] == pytest.approx(600, abs=2)
+
+
+def test_a_closed_trace_gives_its_memory_back(viewer, rows):
+    viewer.click(viewer.point_of(rows["gemm"]))
+    trace = weakref.ref(viewer.state.document.trace)
+    viewer.window.close_trace()
+    viewer.wait(lambda: trace() is None)
 
 
 def test_exports(viewer, rows, tmp_path):

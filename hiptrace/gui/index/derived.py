@@ -26,6 +26,9 @@ class Derived:
     range_rows: dict[int, Ints] = field(default_factory=dict)
     """By thread, the range that each slice of its projected lane stands for."""
 
+    until_ns: int | None = None
+    """Where the trace was still growing, the time that it had reached."""
+
     def rows_of(self, key: LaneKey, ids: NDArray[Any]) -> NDArray[Any]:
         """The events that slices stand for. A gap stands for the call that is blamed for it."""
         if key.role == Role.GAPS:

@@ -13,6 +13,9 @@ Ids = NDArray[np.int32]
 
 # Room that is never written takes no memory, and a large factor makes copying rare.
 _GROWTH = 4
+_FEW_SLICES = 16
+_CACHED_SLICES = 1 << 15
+_MANY_KEYS = 256
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Track:
         if first >= end:
             return None
         start_ns, covered_ns = self._start_ns[first:end], self._covered_ns[first : end + 1]
-        begun = np.searchsorted(start_ns, whole_edges_ns)
+        begun = _count_below(start_ns, whole_edges_ns)
         last = np.maximum(begun - 1, 0)
         before_ns = covered_ns[last]
         inside_ns = np.minimum(edges_ns - (start_ns[last] - origin_ns), covered_ns[last + 1] - before_ns)
@@ -112,11 +115,27 @@ class Track:
         is_used = has_start | (busy_ns > 0)
         if not is_used.any():
             return None
-        middle_ns = before_ns[:-1] + (inside_ns[:-1] + busy_ns / 2).astype(np.int64)
-        position = np.minimum(np.searchsorted(covered_ns, middle_ns, "right") - 1, last[1:])
+        # Among a few slices, the one amid the busy time. Among many, the last is as fair a sample.
+        position = last[1:].copy()
+        few = np.flatnonzero(has_start & (begun[1:] - begun[:-1] <= _FEW_SLICES))
+        middle_ns = before_ns[few] + (inside_ns[few] + busy_ns[few] / 2).astype(np.int64)
+        position[few] = np.minimum(_count_below(covered_ns, middle_ns + 1) - 1, position[few])
         left = (start_ns[position] - origin_ns) / pixel_ns
         width = (covered_ns[position + 1] - covered_ns[position]) / pixel_ns
         return Sample(busy_ns / pixel_ns, is_used, position + first, left, width)
+
+
+def _count_below(rising: Times, keys: Times) -> NDArray[np.intp]:
+    """The same as searchsorted. Halving for all keys at once lets their cache misses overlap."""
+    if len(rising) < _CACHED_SLICES or len(keys) < _MANY_KEYS:
+        return np.searchsorted(rising, keys)
+    low, size = np.zeros(len(keys), np.intp), len(rising)
+    while size > 1:
+        half = size // 2
+        low += (rising[half:].take(low) < keys) * half
+        size -= half
+    low += rising.take(low) < keys
+    return low
 
 
 def _grown(values: NDArray[Any], used: int, room: int) -> NDArray[Any]:

@@ -95,7 +95,7 @@ class IdlePanel(Panel):
             words(
                 "Cause",
                 lambda idle: idle.cause.label,
-                25,
+                tip=lambda idle: idle.cause.meaning,
                 swatch=lambda idle: int(colours.OF_CAUSES[idle.cause]),
             ),
             Column(
@@ -109,7 +109,7 @@ class IdlePanel(Panel):
             figure("Total", "total_ns", duration),
             figure("Gaps", "gaps", units.count, characters=9),
             figure("Longest", "longest_ns", duration, characters=9, about="A click goes to the longest gap."),
-            words("Meaning", lambda idle: idle.cause.meaning, optional=1),
+            words("Meaning", lambda idle: idle.cause.meaning, 58, optional=1),
         )
         self.table = RecordTable(lambda idle: idle.cause)
         self.table.chosen.connect(self._go_to)

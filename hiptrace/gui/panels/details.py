@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QTextBrowser, QToolTip
 from hiptrace.gui import theme
 from hiptrace.gui.describe import Description, Field
 
-_LONGEST_SHOWN = 400
+_LONGEST_SHOWN, _ONE_LINE = 400, 56
 _PAIRED_FROM_CHARACTERS = 72
 
 
@@ -93,7 +93,8 @@ def _cells(number: int, field: Field, span: int) -> str:
     if field.row is not None:
         value = f"{anchor}{value}</a>"
     elif field.is_copyable:
-        value = f"{value}&nbsp; {anchor}Copy</a>"
+        copy = f"{anchor}Copy</a>"
+        value = f"{value}&nbsp; {copy}" if len(field.value) < _ONE_LINE else f"{copy}&nbsp; {value}"
     return (
         f'<td width="92" style="color: {look.muted}; white-space: nowrap">{escape(field.label)}&nbsp;</td>'
         f'<td colspan="{span}" style="color: {look.bad if field.is_bad else look.text}">{value}</td>'

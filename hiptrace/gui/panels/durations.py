@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from hiptrace.gui.jobs import Jobs
 from hiptrace.gui.panels.panel import Panel, Work
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import ElidedLabel, duration, label
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Kind, Progress, Status, Trace
 
 if TYPE_CHECKING:
     from hiptrace.gui.panels.plots import Plots
@@ -39,7 +40,7 @@ class Durations:
     bin_rows: Ints
     """A launch of each bin."""
     rows: Ints
-    """The launches that are plotted over time: all, or an even sample with every stretch's extremes."""
+    """The launches that are plotted over time: all, or a random sample with every stretch's extremes."""
     start_ns: Ints
     duration_ns: Ints
 
@@ -60,7 +61,8 @@ def durations(trace: Trace, selection: Selection, kernel: int) -> Durations | No
     bin_of = np.clip(np.searchsorted(edges_ns, duration_ns, "right") - 1, 0, bins - 1)
     bin_rows = np.zeros(bins, np.int64)
     bin_rows[bin_of] = rows
-    shown = np.arange(0, len(rows), len(rows) // _POINTS + 1)
+    # Every nth launch would miss whole kinds of launch in a program that repeats itself.
+    shown = np.random.default_rng(0).choice(len(rows), min(len(rows), _POINTS), replace=False)
     if len(shown) < len(rows):
         firsts = np.linspace(0, len(rows), _EXTREMES, endpoint=False).astype(int)
         parts = zip(firsts, np.split(duration_ns, firsts[1:]), strict=True)
@@ -104,10 +106,15 @@ class DurationsPanel(Panel):
             self.invalidate()
 
     def _work(self) -> Work | None:
-        kernel = self.kernel
-        return (
-            None if kernel is None else lambda trace, selection, progress: durations(trace, selection, kernel)
-        )
+        if (kernel := self.kernel) is None:
+            return None
+
+        def work(trace: Trace, selection: Selection, progress: Progress) -> Durations | None:
+            # It takes as long to import as the first frame takes to appear, so a worker does that.
+            importlib.import_module("pyqtgraph")
+            return durations(trace, selection, kernel)
+
+        return work
 
     def _present(self, result: Durations | None) -> None:
         assert self.kernel is not None
@@ -119,7 +126,6 @@ class DurationsPanel(Panel):
                 self.plots.hide()
             return
         if self.plots is None:
-            # pyqtgraph takes as long to import as the first frame takes to appear.
             from hiptrace.gui.panels.plots import Plots
 
             self.plots = Plots()

@@ -46,7 +46,7 @@ class Panel(QWidget):
             )
 
     def showEvent(self, event: QShowEvent) -> None:
-        if self._is_stale:
+        if self._is_stale or (self._job and self._job.is_cancelled):
             self.refresh()
 
     def _on_range(self) -> None:

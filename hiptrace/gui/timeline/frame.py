@@ -99,6 +99,7 @@ class FrameRenderer:
         with QPainter(image) as painter:
             for label in self.drawn_labels:
                 self._labels.draw(painter, *label)
+            self._draw_unanalysed(painter, axis, shown, scroll)
             self._draw_holes(painter, axis, shown, scroll)
             painter.drawImage(0, 0, self._title_column(shown, scroll, size.height()))
         return image
@@ -205,16 +206,33 @@ class FrameRenderer:
         xs, rooms = HEADER_WIDTH + _TEXT_INSET + np.rint(left).astype(int), right - left - _TEXT_INSET - 1
         self.drawn_labels += zip(xs.tolist(), repeat(y), rooms.tolist(), texts, inks)
 
+    def _draw_unanalysed(self, painter: QPainter, axis: Axis, shown: list[Row], scroll: int) -> None:
+        """Lanes that come from analysis lag behind a live trace, and must not pass for up to date."""
+        look, until_ns = theme.current(), self._document.derived.until_ns
+        if until_ns is None or until_ns >= self._document.extent.end_ns:
+            return
+        left = max(round(axis.x_of(until_ns)), HEADER_WIDTH)
+        for row in shown:
+            if row.key and row.key.role in (Role.GAPS, Role.MEMORY, Role.PROJECTED):
+                top, width = row.top - scroll, axis.widget_width - left
+                painter.fillRect(left, top, max(width, 0), row.height - 1, QColor(look.window))
+                text_y = top + (row.height - self._labels.height) // 2
+                self._labels.draw(painter, left + 6, text_y, width - 6, "not analysed yet", look.muted)
+
     def _draw_holes(self, painter: QPainter, axis: Axis, shown: list[Row], scroll: int) -> None:
         look, span = theme.current(), axis.span
         tops: dict[int, int] = {}
         bottoms = {row.process: row.top + row.height - scroll for row in shown}
         for row in shown:
             tops.setdefault(row.process, max(row.top - scroll, 0))
+        drawn = set()
         for hole in self._document.trace.holes:
             if hole.process in tops and hole.start_ns <= span.end_ns and hole.end_ns >= span.start_ns:
                 left, top = max(axis.x_of(hole.start_ns), HEADER_WIDTH), tops[hole.process]
                 area = QRectF(left, top, max(axis.x_of(hole.end_ns) - left, 2), bottoms[hole.process] - top)
+                if (place := (round(left), round(area.width()), top, hole.paused)) in drawn:
+                    continue
+                drawn.add(place)
                 colour = look.muted if hole.paused else look.bad
                 painter.fillRect(area, theme.translucent(colour, 30 if area.width() > 6 else 150))
                 painter.fillRect(area, QBrush(theme.translucent(colour, 90), Qt.BrushStyle.BDiagPattern))

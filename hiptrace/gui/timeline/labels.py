@@ -13,7 +13,7 @@ from PySide6.QtGui import QColor, QFontMetricsF, QImage, QPainter
 from hiptrace.gui import theme
 
 _MOST_CHARACTERS = 120
-_FEWEST_CHARACTERS = 2
+_FEWEST_CHARACTERS = 3
 _CACHED_TEXTS = 1500
 
 

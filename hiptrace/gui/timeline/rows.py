@@ -149,8 +149,10 @@ class _Builder:
             streams[stream.device] += self._stream(index)
         for index, thread in enumerate(trace.threads):
             threads[thread.process] += filter(None, [self._thread(index)])
+            is_one_of_many = len(self._document.derived.range_rows) > len(trace.processes)
+            title = f"Ranges of {thread.tid}" if is_one_of_many else "Ranges"
             about = f"The ranges of thread {thread.tid}, each over the GPU work that was launched in it."
-            projected[thread.process] += self._lane(Role.PROJECTED, index, "Ranges", "on the GPU", about)
+            projected[thread.process] += self._lane(Role.PROJECTED, index, title, "on the GPU", about)
         for index, device in sorted(enumerate(trace.devices), key=lambda item: item[1].ordinal):
             devices[device.process] += self._device(index, streams[index])
         rows = []
