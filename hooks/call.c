@@ -28,6 +28,8 @@ void call_dispatch(Hook *hook, Call *call) {
   Thread *thread = &this_thread;
   Runtime *runtime = hook->runtime;
   call->hook = hook;
+  // At a forked child's exit this call would wait for our stream, which nothing there can finish.
+  if (is_silent && hook->entry->handle == on_unregister_binary) return;
   if (thread->inside || is_silent) return forward(call);
   thread->inside = true;
   if (seeks_recorder && !hook->always) session_seek_recorder();

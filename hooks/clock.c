@@ -17,10 +17,6 @@
 // changes which of the program's streams share a queue.
 #define HIGH_PRIORITY (-1)
 
-static int64_t last_marker_ns;
-
-int64_t clock_last_marker_ns(void) { return last_marker_ns; }
-
 int clock_distance(Device *device, GpuEvent from, GpuEvent to, int64_t *distance_ns) {
   float ms = 0;
   // Unlike a query, this never blocks, flushes or touches a capture.
@@ -37,7 +33,6 @@ int clock_read(Device *device, GpuEvent event, int64_t *gpu_ns) {
 
 static bool record(Device *device, GpuEvent *event) {
   Runtime *runtime = device->runtime;
-  last_marker_ns = now_ns();
   return (*event || !runtime->create_event(event, runtime->event_flags)) &&
          !runtime->record_event(*event, device->clock.stream);
 }

@@ -28,6 +28,4 @@ int clock_read(Device *device, GpuEvent event, int64_t *gpu_ns);
 int clock_distance(Device *device, GpuEvent from, GpuEvent to, int64_t *distance_ns);
 int64_t clock_marker_ns(Device *device);
 void clock_saw_adjacent_markers(Device *device, int64_t distance_ns);
-// When a marker of our own was last submitted, on any device.
-int64_t clock_last_marker_ns(void);
 void clock_release(Device *device);

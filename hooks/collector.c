@@ -18,7 +18,6 @@
 #define MAX_DRAIN_NS 10000000000
 #define QUICK_EXIT_NS 100000000
 #define MAX_FORK_WAIT_NS 200000000
-#define MARKER_SETTLE_NS 5000000
 #define RELAXED_CAPTURE 2
 
 static _Atomic(Timer *) submitted;  // newest first
@@ -187,13 +186,10 @@ static void on_quick_exit(Call *call) {
 
 const Platform libc_platform = {.name = "libc", .entries = (const Entry[]){{"_exit", on_quick_exit, ALWAYS}, {0}}};
 
-// A child's exit() makes the runtime wait for every stream, and take its own locks, with no thread left to finish
-// or free anything. So a fork must find the collector outside the runtime, and its markers done.
+// A child must not inherit one of the runtime's locks from a thread that the program does not know of.
 static void before_fork(void) {
-  if (!is_running) return;
   struct timespec deadline = deadline_in(MAX_FORK_WAIT_NS);
-  if ((is_held_for_fork = !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline)))
-    while (now_ns() < clock_last_marker_ns() + MARKER_SETTLE_NS) usleep(200);
+  is_held_for_fork = is_running && !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline);
 }
 
 static void after_fork_in_parent(void) {

@@ -101,7 +101,7 @@ static const char *error_name(Runtime *runtime, int error) {
 
 const Platform cuda_platform = {
   .name = "cuda", .entries = cuda_entries, .per_thread_suffixes = {"_ptsz", "_ptds"},
-  .dispatch_gap_percent = 120,  // fitted against CUPTI on Hopper: docs/timing.md
+  .busy_gap_percent = 140, .idle_gap_percent = 115,  // fitted against CUPTI on Hopper: docs/timing.md
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .describe_device = describe_device, .describe_function = describe_function, .memory_at = memory_at,
   .error_name = error_name,

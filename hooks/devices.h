@@ -20,7 +20,7 @@ typedef struct Timer {
     int64_t call_start_ns;
     int64_t submit_ns;  // the GPU cannot have begun before this
     uint32_t stream_id;
-    uint16_t epoch;
+    uint16_t epoch, shape;
     uint8_t kind;
     uint8_t sibling_count, siblings_before;  // the other kernels of its call, and those on lower devices
     bool is_bound, has_start, is_ordered;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "activity.h"
+#include "sampling.h"
 #include "session.h"
 
 // Overlap this small is rounding, even where the work could have overtaken.
@@ -57,7 +58,9 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   // which also leaves out whatever the call did first, such as loading code.
   // A marker submitted at that time would have ended then, and so begun one marker earlier.
   int64_t idle_ns = timer->use.submit_ns - device->clock.host_minus_gpu_ns - marker_ns;
-  int64_t start_ns = later(before_ns, idle_ns) + marker_ns * device->runtime->platform->dispatch_gap_percent / 100;
+  const Platform *platform = device->runtime->platform;
+  int64_t start_ns = later(before_ns + marker_ns * platform->busy_gap_percent / 100,
+                           idle_ns + marker_ns * platform->idle_gap_percent / 100);
   return (Interval){start_ns, end_ns - marker_ns, timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED};
 }
 
@@ -164,6 +167,7 @@ bool results_collect(Timer *timer, int64_t now) {
     interval = from_markers(timer, end_ns);
   if (interval.method) {
     int64_t shift_ns = place(timer, &interval);
+    if (ring->overhead_ppm) sampling_learn(timer->use.shape, interval.end_ns - interval.start_ns);
     if (interval.method == METHOD_ACTIVITY && timer->use.kind == KIND_REPLAY)
       send_graph_work(timer, gpu_minus_report_ns + shift_ns);
   }

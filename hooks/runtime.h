@@ -63,8 +63,8 @@ typedef struct {
   const Entry *entries;                  // ends with an empty one
   const char *per_thread_suffixes[3];    // spellings in which stream 0 is the thread's own
   bool has_call_sites;                   // the caller is the program, and not a runtime in between
-  // The wait between one piece of GPU work and the start of a kernel, in hundredths of what a marker takes.
-  int dispatch_gap_percent;
+  // How long a device takes to start a kernel on a busy and an idle stream, in hundredths of what a marker takes.
+  int busy_gap_percent, idle_gap_percent;
   void (*import)(Runtime *, Finder *);   // must not call the runtime, which may not be initialised
   void (*start)(Runtime *);              // at the program's first call: sets version, title and methods
   // A context owns events and streams: it is a device's ordinal + 1 in HIP, a CUcontext in CUDA, 0 if unknown.

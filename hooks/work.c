@@ -67,7 +67,8 @@ void work_begin(Call *call, Work *work) {
   if (!timer) return work_abandon_timer(work);
   timer->stream = stream;
   timer->use = (typeof(timer->use)){
-    .stream_id = stream->id, .epoch = call->epoch, .kind = work->event.kind, .is_bound = is_bound,
+    .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
+    .is_bound = is_bound,
     .has_start = needs_start, .is_ordered = work->holds_lock && !work->may_overtake};
   if (needs_start && !is_bound && !succeeded(call, call->runtime->record_event(timer->start, work->handle)))
     work_abandon_timer(work);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { LATENCY_NS = 3000, MARKER_NS = 1300, GAP_NS = 1560, INVALID_VALUE = 1, INVALID_HANDLE = 400, NOT_READY = 600 };
+enum { LATENCY_NS = 3000, MARKER_NS = 1300, GAP_NS = 1820, INVALID_VALUE = 1, INVALID_HANDLE = 400, NOT_READY = 600 };
 typedef struct { int64_t free_ns; unsigned flags; int is_capturing, nodes; } Stream;
 typedef struct { _Atomic int64_t ns; } Event;
 typedef struct { const char *name; int is_kernel; } Function;
