@@ -25,6 +25,16 @@ from hiptrace.trace.reader import Change, TraceReader
 _READING_SHARE = 0.55
 _FOLDER_SCAN_S = 1.0
 _EMPTY_NS = 10**6
+_LIVE_ROOM_EVENTS = 1 << 25
+
+
+class _RoomyReader(TraceReader):
+    """Moving the events to a larger room would stall a live view, and room that is not used is free."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, follow=True)
+        with suppress(MemoryError):
+            self._make_room(_LIVE_ROOM_EVENTS)
 
 
 class Document:
@@ -108,9 +118,10 @@ class Document:
             self._readers.pop().close()
 
     def _follow(self, files: list[Path], progress: Progress) -> Trace:
-        for file in files:
-            self._readers.append(TraceReader(file, follow=True))
-        if files != self.paths or len(files) > 1:
+        if files == self.paths and len(files) == 1:
+            self._readers.append(_RoomyReader(files[0]))
+        else:
+            self._readers.extend(TraceReader(file, follow=True) for file in files)
             origins_ns = (reader.trace.origin_unix_ns for reader in self._readers)
             self._joined = JoinedTrace(min(filter(None, origins_ns), default=0))
         self._read(progress)

@@ -61,6 +61,7 @@ class Workspace(QWidget):
         self.kernels, self.findings = KernelsPanel(state, jobs), FindingsPanel(state, jobs)
         self.idle, self.breakdown = IdlePanel(state, jobs), BreakdownPanel(state, jobs)
         self.comparison, self.durations = ComparisonPanel(state, jobs), DurationsPanel(state, jobs)
+        self.output = OutputPanel(recorder) if recorder and recorder.log else None
         self.details = Sheet("Click a slice to see its details. Drag to measure a range.")
         self.summary = Sheet("Summing…")
         self.notice, self.range_chip = ElidedLabel(), QPushButton()
@@ -118,8 +119,8 @@ class Workspace(QWidget):
             ("Compare", self.comparison),
         ):
             self.tables.addTab(panel, title)
-        if self.recorder and self.recorder.log:
-            self.tables.addTab(OutputPanel(self.recorder), "Output")
+        if self.output:
+            self.tables.addTab(self.output, "Output")
         for title, page in (
             ("Durations", self.durations),
             ("Details", self.details),
@@ -188,6 +189,8 @@ class Workspace(QWidget):
         self._notice_bar.setVisible(not set(self._notices) <= set(self._dismissed_notices))
         if not is_growing and not any(kernel.timed for kernel in summary.kernels):
             self.inspector.setCurrentWidget(self.summary)
+            if self.output and not summary.kernels:
+                self.tables.setCurrentWidget(self.output)
         trace, until_ns = document.snapshot(), document.extent.end_ns if is_growing else None
 
         def work(progress: Progress) -> Derived:

@@ -1,11 +1,13 @@
 import shlex
 import subprocess
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication
 
 from hiptrace.gui.index.lanes import LaneKey, Role
 from hiptrace.gui.recorder import Recorder
 from hiptrace.trace.model import Kind, Status
+from hiptrace.trace.reader import read_trace
 from tests.gui.scenes import Recording, Scene
 from tests.rig import HIP_6, HIPTRACE
 
@@ -15,6 +17,10 @@ S = 10**9
 def timed(viewer):
     lanes = viewer.state.document.index.lanes.values() if viewer.workspace else ()
     return sum(len(track) for lane in lanes if lane.key.role == Role.WORK for track in lane.tracks)
+
+
+def press(text):
+    next(button for button in QApplication.activeModalWidget().buttons() if button.text() == text).click()
 
 
 def test_it_follows_the_tail_until_the_user_pans(viewer, tmp_path):
@@ -110,7 +116,7 @@ def test_the_form_runs_a_program(viewer, tmp_path, monkeypatch, qtbot):
     assert len(list(tmp_path.glob("steps-*.hiptrace"))) == 1
 
 
-def test_attaching_from_the_list(viewer, tmp_path):
+def test_attaching_from_the_list_and_closing_leaves_the_program_and_a_whole_trace(viewer, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     welcome = viewer.window.welcome
     welcome.folder.setText(str(tmp_path))
@@ -125,5 +131,13 @@ def test_attaching_from_the_list(viewer, tmp_path):
             lambda: print("tick=1", file=program.stdin) or (program.stdout.readline() and timed(viewer))
         )
         assert viewer.state.document.trace.processes[0].pid == program.pid
-    viewer.wait(lambda: not viewer.state.document.is_growing)
+        recorder = viewer.workspace.recorder
+        QTimer.singleShot(0, lambda: press("Stop recording"))
+        assert viewer.window.close()
+        viewer.wait(lambda: not recorder.is_running)
+        print("tick=1", file=program.stdin)
+        assert program.stdout.readline() == "done\n"
     assert program.returncode == 0
+    trace = read_trace(recorder.path)
+    assert (trace.events.status == Status.TIMED).any()
+    assert not any("cut short" in note.text for note in trace.notes)

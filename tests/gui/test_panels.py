@@ -69,7 +69,7 @@ def test_every_breakdown(viewer, rows, qtbot):
         firsts.append(viewer.settled().cells(panel.table, button.text())[0])
         panel.grab()
     assert firsts[:2] == ["hipDeviceSynchronize", "Memcpy HtoD"]
-    assert "<<<1024x2, 256>>> gemm" in viewer.cells(panel.table, "Launch shape")
+    assert "<<<1024x2, 256>>>" in viewer.cells(panel.table, "Launch shape")
 
 
 def test_comparison(viewer, rows, tmp_path):

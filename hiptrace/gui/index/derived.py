@@ -32,7 +32,7 @@ class Derived:
     def rows_of(self, key: LaneKey, ids: NDArray[Any]) -> NDArray[Any]:
         """The events that slices stand for. A gap stands for the call that is blamed for it."""
         if key.role == Role.GAPS:
-            return self.gaps[key.owner].blamed_row[ids]
+            return self.gaps[key.owner].blamed_row.take(ids)
         return self.range_rows[key.owner][ids] if key.role == Role.PROJECTED else ids
 
     def row_of(self, pick: Pick) -> int:

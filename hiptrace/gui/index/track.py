@@ -57,6 +57,10 @@ class Track:
     def start_ns(self) -> Times:
         return self._start_ns[: self._count]
 
+    @property
+    def total_ns(self) -> int:
+        return int(self._covered_ns[self._count])
+
     def length_ns(self, positions: NDArray[Any] | int) -> Times:
         length_ns: Times = self._covered_ns[positions + 1] - self._covered_ns[positions]
         return length_ns

@@ -29,7 +29,7 @@ _FINDING_COLUMNS = (
     words(
         "Finding", lambda finding: finding.title, tip=lambda finding: f"{finding.title}\n\n{finding.evidence}"
     ),
-    words("Source", lambda finding: finding.site, 26, optional=1, ink=lambda finding: theme.current().muted),
+    words("Source", lambda finding: finding.site, 36, optional=1, ink=lambda finding: theme.current().muted),
     Column("At stake", lambda finding: finding.stake_ns, _stake, "What mending may save.", 13),
     figure("Share", "share", units.percent, characters=13, is_bar=True, about="Of the GPU's time."),
 )

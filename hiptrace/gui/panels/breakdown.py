@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QButtonGroup, QHBoxLayout, QToolButton
@@ -33,14 +34,15 @@ _GROUPINGS = {
     "site": ("Source line", "GPU", ()),
     "stream": ("Stream", "GPU", ()),
     "process": ("Process", "GPU", ()),
-    "shape": ("Launch shape", "GPU", ()),
+    "shape": ("Launch shape", "GPU", (words("Launch shape", lambda row: row.shape, 24),)),
 }
 _COLUMNS = {
     by: (
-        words(title, lambda row: f"{getattr(row, 'shape', '')} {row.name}".lstrip()),
+        words("Kernel" if by == "shape" else title, lambda row: row.name),
+        *(column for column in own if column.is_text),
         *STATS_COLUMNS[:3],
-        *own,
-        *STATS_COLUMNS[3 : 3 if len(own) > 1 else None],
+        *(column for column in own if not column.is_text),
+        *(replace(column, optional=column.optional + 2) if own else column for column in STATS_COLUMNS[3:]),
     )
     for by, (title, _, own) in _GROUPINGS.items()
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHBoxLayout, QPushButton
@@ -40,27 +39,29 @@ def _noise(kernel: KernelChange) -> str:
     return f"Chance alone moves it by up to {kernel.noise:.1%}." if kernel.noise else ""
 
 
-def _of_side(title: str, side: str, field: str, shown: Callable[[Any], str], **options: Any) -> Column:
-    def value(kernel: KernelChange) -> Any:
-        found: Side | None = getattr(kernel, side)
-        return found and getattr(found, field)
+def _calls(kernel: KernelChange) -> str:
+    counts = (units.count(side.calls if side else 0) for side in (kernel.before, kernel.after))
+    return " → ".join(dict.fromkeys(counts))
+
+
+def _mean(title: str, side_of: Callable[[KernelChange], Side | None], about: str) -> Column:
+    def value(kernel: KernelChange) -> float | None:
+        return side.mean_ns if (side := side_of(kernel)) else None
 
     def text(kernel: KernelChange) -> str:
-        is_estimate = field != "calls" and getattr(getattr(kernel, side), "estimated", False)
-        return units.UNKNOWN if value(kernel) is None else "≈ " * is_estimate + shown(value(kernel))
+        return "≈ " * bool((side := side_of(kernel)) and side.estimated) + duration(value(kernel))
 
-    return Column(title, value, text, **options)
+    return Column(title, value, text, about, characters=9)
 
 
 _COLUMNS = (
     words("Kernel", lambda kernel: kernel.name, swatch=lambda kernel: colour_of_name(kernel.name)),
     words("Verdict", lambda kernel: kernel.verdict.value, 8, ink=_ink, tip=_noise),
     figure("Change", "change", lambda share: "" if share is None else f"{share:+.1%}", ink=_ink, tip=_noise),
-    _of_side("Was", "before", "mean_ns", duration, characters=9, about="The mean in the baseline."),
-    _of_side("Now", "after", "mean_ns", duration, characters=9, about="The mean in this trace."),
-    figure("Total", "delta_ns", _signed, characters=9, about="The difference in total time."),
-    _of_side("Calls now", "after", "calls", units.count, characters=10, optional=1),
-    _of_side("Calls then", "before", "calls", units.count, characters=10, optional=1),
+    _mean("Was", lambda kernel: kernel.before, "The mean in the baseline."),
+    _mean("Now", lambda kernel: kernel.after, "The mean in this trace."),
+    figure("Δ total", "delta_ns", _signed, characters=9, about="The difference in total time."),
+    Column("Calls", lambda kernel: kernel.after and kernel.after.calls, _calls, characters=17, optional=1),
 )
 
 

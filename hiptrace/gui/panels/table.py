@@ -16,8 +16,8 @@ from hiptrace.gui.text import tip
 _Index = QModelIndex | QPersistentModelIndex
 _Role = Qt.ItemDataRole
 _ROOT = QModelIndex()
-_MOST_CELL_CHARACTERS = 300
-_NARROWEST_NAME = 240
+_MOST_CELL_CHARACTERS = 400
+_NARROWEST_NAME = 300
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,14 @@ class _Cells(QStyledItemDelegate):
                 QRectF(area.left(), area.center().y() - 5, 10, 10), QColor(column.swatch(record))
             )
             area.adjust(17, 0, 0, 0)
-        text = column.text(record)[:_MOST_CELL_CHARACTERS]
+        text = column.text(record)
         if column.is_text:
-            text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(area.width()))
+            # Names of kernels often differ only at their ends.
+            elide = Qt.TextElideMode.ElideMiddle if column.swatch else Qt.TextElideMode.ElideRight
+            half = _MOST_CELL_CHARACTERS // 2
+            text = painter.fontMetrics().elidedText(
+                text[:half] + text[half:][-half:], elide, int(area.width())
+            )
         painter.setPen(QColor((column.ink and column.ink(record)) or look.text))
         painter.drawText(
             area, _alignment(column) | Qt.TextFlag.TextSingleLine | Qt.TextFlag.TextDontClip, text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ _GROUP_HEIGHT = 24
 _BUSY_TRACKS = 1.4
 _MOST_OPEN_PROCESSES = 8
 _MOST_UNGROUPED_THREADS = 3
+_MOST_NUMBERED_STREAMS = 32
 _FOLDED_FROM_TRACKS, _FOLDED_TRACKS = 5, 2
 
 
@@ -145,8 +146,8 @@ class _Builder:
         threads: dict[int, list[list[Row]]] = defaultdict(list)
         projected: dict[int, list[Row]] = defaultdict(list)
         devices: dict[int, list[Row]] = defaultdict(list)
-        for index, stream in sorted(enumerate(trace.streams), key=lambda item: item[1].number):
-            streams[stream.device] += self._stream(index)
+        for index in self._stream_order():
+            streams[trace.streams[index].device] += self._stream(index)
         for index, thread in enumerate(trace.threads):
             threads[thread.process] += filter(None, [self._thread(index)])
             is_one_of_many = len(self._document.derived.range_rows) > len(trace.processes)
@@ -188,6 +189,19 @@ class _Builder:
         elif loose:
             rows.append(Row("All processes", group=("process", NONE), children=loose))
         return rows
+
+    def _stream_order(self) -> list[int]:
+        """Of hundreds of streams most are all but empty, so the busiest come first once nothing moves."""
+        streams = self._trace.streams
+        counts = Counter(stream.device for stream in streams)
+
+        def place(index: int) -> tuple[int, int]:
+            is_ranked = counts[streams[index].device] > _MOST_NUMBERED_STREAMS and not is_growing
+            lane = self._document.lane(LaneKey(Role.WORK, index)) if is_ranked else None
+            return -lane.tracks[0].total_ns if lane else 0, streams[index].number
+
+        is_growing = self._document.is_growing
+        return sorted(range(len(streams)), key=place)
 
     def _lane(self, role: Role, owner: int, title: str, detail: str, about: str) -> list[Row]:
         lane = self._document.lane(LaneKey(role, owner))
