@@ -8,14 +8,14 @@
 #include "session.h"
 
 #define BUCKETS 4096
-#define IDLE_NS 1000000000
+#define GRAPH_BITS 16
 #define OPS_DOMAIN 2
 #define REPLAY_TAG (1ull << 62)
-#define MAX_REPORT_WAIT_NS 250000000
+#define MAX_REPORT_WAIT_NS 500000000
 #define QUIET_NS 25000000
 
 enum { OP_DISPATCH, OP_COPY, OP_BARRIER };
-enum { COMMAND_READ = 0x11f3, COMMAND_WRITE, COMMAND_COPY, COMMAND_FILL = 0x1207 };
+enum { COMMAND_TASK = 0x11f1, COMMAND_READ = 0x11f3, COMMAND_WRITE, COMMAND_COPY, COMMAND_FILL = 0x1207 };
 
 typedef struct {
   uint32_t domain, command, op;
@@ -28,8 +28,12 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Timer *tagged[BUCKETS];
-static uint64_t last_tag, tagged_count;
-static int64_t last_tag_ns;
+static uint64_t last_tag;
+static _Atomic uint64_t tagged_count;
+// A profiled replay leaves its completion signals in the graph's prebuilt packets, and only another profiled replay
+// replaces them. An unprofiled one would fire signals that have since been reused or freed. So a graph that was
+// profiled once is profiled for good, also after the recording. Graphs whose hashes collide share that fate.
+static _Atomic bool is_profiled_graph[1 << GRAPH_BITS];
 
 static void add_report(Timer *timer, const ActivityRecord *record) {
   Report report = {.device = record->device, .queue = record->queue, .start = record->start, .end = record->end};
@@ -52,12 +56,23 @@ static void add_report(Timer *timer, const ActivityRecord *record) {
   }
   timer->reports[timer->report_count++] = report;
   timer->reported_ns = now_ns();
+  // One task reports all of a graph's prebuilt packets in a row.
+  if (record->command != COMMAND_TASK || !timer->use.has_task_reported) timer->use.reported_commands++;
+  timer->use.has_task_reported |= record->command == COMMAND_TASK;
 }
 
-// With no record, the runtime asks whether to report at all: 0 is yes.
+// The runtime asks this as it makes a command, as it dispatches a kernel, and before it reports one.
+static bool wants_activity(uint32_t op) {
+  Thread *thread = &this_thread;
+  if (!thread->replay.is_inside) return tagged_count;
+  thread->replay.question_count += op == OP_DISPATCH || op == OP_COPY;
+  return thread->replay.is_profiled;
+}
+
 static int on_activity(int domain, uint32_t op, const ActivityRecord *record) {
   if (domain != OPS_DOMAIN || is_silent) return -1;
-  if (!record || !record->correlation || op == OP_BARRIER) return 0;
+  if (!record) return wants_activity(op) ? 0 : -1;
+  if (!record->correlation || op == OP_BARRIER) return 0;
   bool was_awaited = false;
   pthread_mutex_lock(&lock);
   for (Timer *timer = tagged[record->correlation % BUCKETS]; timer; timer = timer->next_tagged) {
@@ -99,20 +114,33 @@ void activity_prepare(Runtime *runtime) {
   if (candidates == 1) runtime->correlation_offset = found;
 }
 
+static bool hold_slot(Runtime *runtime) {
+  void *holder = NULL;
+  return atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity;
+}
+
+void activity_enter_replay(const Call *call) {
+  uint32_t slot = (uint32_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> (64 - GRAPH_BITS));
+  call->thread->replay = (typeof(call->thread->replay)){true, is_profiled_graph[slot], slot};
+  // Another profiler may have taken the slot, and then left it empty.
+  if (is_profiled_graph[slot] && call->runtime->activity_slot) hold_slot(call->runtime);
+}
+
 void activity_tag(Timer *timer, const Timer *leader) {
   if (!timer) return;
   Runtime *runtime = timer->device->runtime;
   if (!runtime->correlation_offset) return;
   pthread_mutex_lock(&lock);
-  void *holder = NULL;
-  if (atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity) {
+  if (hold_slot(runtime)) {
+    Thread *thread = &this_thread;
+    if (thread->replay.is_inside) thread->replay.is_profiled = is_profiled_graph[thread->replay.slot] = true;
+    thread->replay.question_count = 0;
     timer->tag = leader && leader->tag ? leader->tag : ++last_tag | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
     timer->report_count = 0;
     Timer **bucket = &tagged[timer->tag % BUCKETS];
     timer->next_tagged = *bucket;
     *bucket = timer;
     tagged_count++;
-    last_tag_ns = now_ns();
     *correlation_at(runtime->correlation_offset) = timer->tag;
   }
   pthread_mutex_unlock(&lock);
@@ -122,14 +150,18 @@ void activity_tag(Timer *timer, const Timer *leader) {
                                    "one slice. Trace without it to see the kernels inside.");
 }
 
-void activity_untag_thread(const Timer *timer) {
-  if (timer->tag) *correlation_at(timer->device->runtime->correlation_offset) = 0;
+void activity_untag_thread(Timer *timer) {
+  if (!timer->tag) return;
+  *correlation_at(timer->device->runtime->correlation_offset) = 0;
+  timer->use.question_count = this_thread.replay.question_count;
 }
 
 bool activity_is_complete(Timer *timer, int64_t end_ns, int64_t now) {
   pthread_mutex_lock(&lock);
+  // Each branch of a graph reports on its own. The questions that the launch asked tell how much is to come.
   bool complete = timer->use.kind == KIND_REPLAY
-                    ? timer->report_count && now - later(end_ns, timer->reported_ns) > QUIET_NS
+                    ? timer->use.reported_commands + timer->report_count >= timer->use.question_count &&
+                        now - later(end_ns, timer->reported_ns) > QUIET_NS
                     : timer->report_count > timer->use.sibling_count;
   complete = complete || now - later(end_ns, timer->reported_ns) > MAX_REPORT_WAIT_NS ||
              *timer->device->runtime->activity_slot != on_activity;
@@ -146,14 +178,5 @@ void activity_forget(Timer *timer) {
   *link = timer->next_tagged;
   timer->tag = 0;
   tagged_count--;
-  pthread_mutex_unlock(&lock);
-}
-
-void activity_retire(Runtime *runtime, int64_t now, bool at_once) {
-  void *ours = on_activity;
-  if (!runtime->correlation_offset || *runtime->activity_slot != ours) return;
-  pthread_mutex_lock(&lock);
-  if (at_once || (!tagged_count && now - last_tag_ns > IDLE_NS))
-    atomic_compare_exchange_strong(runtime->activity_slot, &ours, NULL);
   pthread_mutex_unlock(&lock);
 }

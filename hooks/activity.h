@@ -1,5 +1,5 @@
 // Exact times of the kernels inside a graph, and of launches that cannot take a bound event, from HIP's activity
-// callback. It is on only while such work is in flight, and never takes the slot from another profiler.
+// callback. It is installed when first needed, and never takes the slot from another profiler.
 #pragma once
 #include "devices.h"
 
@@ -12,12 +12,12 @@ struct Report {
 };
 
 void activity_prepare(Runtime *runtime);
+// Before every graph launch, recorded or not.
+void activity_enter_replay(const Call *call);
 // Has what this thread submits next reported to the timer, if that can be done. Timers of one call name a leader.
 void activity_tag(Timer *timer, const Timer *leader);
-void activity_untag_thread(const Timer *timer);
+void activity_untag_thread(Timer *timer);
 // Reports come from another thread, some time after the end marker, and nothing says which is the last.
 bool activity_is_complete(Timer *timer, int64_t end_ns, int64_t now);
 // Stops reports to the timer. Those that it has stay until it is tagged again.
 void activity_forget(Timer *timer);
-// Gives the slot back once nothing has been tagged for a while, or at once.
-void activity_retire(Runtime *runtime, int64_t now, bool at_once);

@@ -28,19 +28,22 @@ void call_dispatch(Hook *hook, Call *call) {
   Thread *thread = &this_thread;
   Runtime *runtime = hook->runtime;
   call->hook = hook;
+  call->result = 0;
   // At a forked child's exit this call would wait for our stream, which nothing there can finish.
   if (is_silent && hook->entry->handle == on_unregister_binary) return;
   if (thread->inside || is_silent) return forward(call);
   thread->inside = true;
-  if (seeks_recorder && !hook->always) session_seek_recorder();
+  bool is_always = hook->entry->flags & ALWAYS;
+  if (seeks_recorder && !is_always) session_seek_recorder();
   call->entry = hook->entry;
   call->runtime = runtime;
   call->thread = thread;
   call->epoch = (uint16_t)atomic_load_explicit(&ring->epoch, memory_order_acquire);
   call->error_was_pending = false;
-  if (call->epoch && thread->epoch != call->epoch && !hook->always) session_join(thread, call->epoch);
+  if (call->epoch && thread->epoch != call->epoch && !is_always) session_join(thread, call->epoch);
+  if (hook->entry->flags & REPLAYS) activity_enter_replay(call);
 
-  if (hook->always) {
+  if (is_always) {
     hook->entry->handle(call);
   } else if (!call->epoch || (ring->paused && !(hook->entry->flags & TRACKS))) {
     thread->launch_site = NULL;
@@ -50,7 +53,7 @@ void call_dispatch(Hook *hook, Call *call) {
     call->error_was_pending = runtime->has_sticky_errors && runtime->peek_error();
     hook->entry->handle(call);
   }
-  thread->inside = false;
+  thread->replay.is_inside = thread->inside = false;
 }
 
 static uint16_t api_id(Hook *hook, uint16_t epoch) {

@@ -28,6 +28,10 @@ typedef struct {
   void *launch_site;  // of the <<<>>> whose stub is about to launch
   bool is_configured;
   Launch configured;  // by hipConfigureCall
+  struct {
+    bool is_inside, is_profiled;
+    uint32_t slot, question_count;
+  } replay;
   uint32_t range_depth;
   uint64_t range_tickets[MAX_OPEN_RANGES];
 } Thread;

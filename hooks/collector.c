@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "activity.h"
 #include "results.h"
 #include "session.h"
 
@@ -99,10 +98,6 @@ static void run_round(const Device *ending) {
   results_flush();
 }
 
-static void retire_callbacks(bool at_once) {
-  for (size_t index = 0; runtime_at(index); index++) activity_retire(runtime_at(index), now_ns(), at_once);
-}
-
 static void sleep_ns(int64_t duration_ns) {
   struct timespec until = deadline_in(duration_ns);
   sem_clockwait(&alarm_bell, CLOCK_MONOTONIC, &until);
@@ -122,13 +117,12 @@ static void *collect(void *unused) {
     if (now > chores_ns) {
       chores_ns = now + CHORE_INTERVAL_NS;
       session_check_recorder();
-      retire_callbacks(false);
     }
     if (ring->epoch) recording_ns = now;
     // For a while after a recording, its recorder still waits for the last results.
     if (now - recording_ns < MAX_STALL_NS) sleep_ns(is_busy ? BUSY_POLL_NS : IDLE_POLL_NS);
     else if (is_busy || submitted) sleep_ns(LEFTOVER_POLL_NS);
-    else retire_callbacks(true), sem_wait(&alarm_bell);
+    else sem_wait(&alarm_bell);
   }
   pthread_mutex_unlock(&lock);
   return unused;
@@ -168,7 +162,6 @@ static void stop_at_exit(void) {
   if (!atomic_exchange(&is_running, false)) return;
   drain(NULL);
   has_stopped = true;
-  retire_callbacks(true);
   pthread_mutex_unlock(&lock);
 }
 

@@ -24,6 +24,8 @@ typedef struct Timer {
     uint8_t kind;
     uint8_t sibling_count, siblings_before;  // the other kernels of its call, and those on lower devices
     bool is_bound, has_start, is_ordered;
+    bool has_task_reported;
+    uint32_t question_count, reported_commands;  // of a replay
   } use;
   // What the runtime's activity callback tells of it: see activity.c.
   struct Timer *next_tagged;

@@ -36,7 +36,7 @@ const Entry hip_entries[] = {
   {"hipLaunchCooperativeKernelMultiDevice", on_launch_list, HOST_POINTER},
   {"hipExtLaunchMultiKernelMultiDevice", on_launch_list, HOST_POINTER},
   {"hipModuleLaunchCooperativeKernelMultiDevice", on_launch_list},
-  {"hipGraphLaunch", on_replay, .stream = 2},
+  {"hipGraphLaunch", on_replay, REPLAYS, .stream = 2},
 
   BOTH("hipMemcpy", "", on_copy, 5, .to = 1, .from = 2, .size = {3}, .copy_kind = 4),
   {"hipMemcpyWithStream", on_copy, BLOCKING, .stream = 5, .to = 1, .from = 2, .size = {3}, .copy_kind = 4},

@@ -55,7 +55,7 @@ static void plan_hook(Runtime *runtime, const Entry *entry, const char *suffix, 
   for (size_t index = first; index < hook_count; index++)
     if (hooks[index].target == target) return;  // two names for one function
   hooks[hook_count] = (Hook){.target = target, .thunk = thunks[hook_count], .entry = entry, .runtime = runtime,
-                             .suffix = suffix, .always = entry->flags & ALWAYS};
+                             .suffix = suffix, .always = entry->flags & (ALWAYS | REPLAYS)};
   runtime->some_code = target;
   hook_count++;
 }

@@ -27,6 +27,7 @@ enum {
   BINDABLE = 1 << 6,     // an Ext launch can stand in for it
   PINNED = 1 << 7,       // allocates or frees host memory
   PITCHED = 1 << 8,      // the row size is returned, through the argument that size[0] names
+  REPLAYS = 1 << 9,      // launches a HIP graph, which needs care for good: see activity.c
 };
 
 // How to handle one exported function. Positions count arguments from 1, so that 0 means none.
