@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,7 @@ _LAUNCH_PACE_NS = 100_000
 """Host code between two launches that is shorter than this is the cost of launching, as in a framework."""
 _LOADING_LAUNCH_NS = 200_000
 _CLOCK_SLACK_NS = 2_000
+_WORKERS = 2
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,13 @@ class Blame:
         self, thread: int, start_ns: Ints, end_ns: Ints, launch: Ints
     ) -> tuple[NDArray[np.uint8], Ints]:
         """The cause that took most of each gap, and its call. Launch is the call whose work ends the gap."""
-        causes, blamed = np.empty(len(launch), np.uint8), launch.copy()
-        for part in chunks(len(launch)):
-            causes[part] = self._assign(thread, start_ns[part], end_ns[part], blamed[part])
-        return causes, blamed
+        blamed = launch.copy()
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            causes = pool.map(
+                lambda part: self._assign(thread, start_ns[part], end_ns[part], blamed[part]),
+                chunks(len(launch)),
+            )
+            return np.concatenate(list(causes)), blamed
 
     def _assign(self, thread: int, start_ns: Ints, end_ns: Ints, blamed: Ints) -> NDArray[np.uint8]:
         returned_ns = gather(self._trace.events.call_end_ns, blamed)
