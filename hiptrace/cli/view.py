@@ -10,7 +10,7 @@ import click
 from hiptrace.cli.inputs import FILE, window_options
 from hiptrace.trace.errors import HiptraceError
 
-_SMALLEST, _LARGEST = (800, 500), (8192, 8192)
+_SMALLEST, _LARGEST = (1000, 600), (8192, 8192)
 
 
 def _size(ctx: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:

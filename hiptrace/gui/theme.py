@@ -54,6 +54,10 @@ _STYLE = """
 QMenuBar, QToolBar, QStatusBar {{ background: {window}; border: none; }}
 QMenuBar::item {{ padding: 4px 9px; background: none; }}
 QMenuBar::item:selected {{ background: {chosen}; border-radius: 4px; }}
+QMenu {{ background: {window}; border: 1px solid {line}; padding: 4px; }}
+QMenu::item {{ padding: 4px 18px 4px 10px; border-radius: 4px; }}
+QMenu::item:selected {{ background: {chosen}; }}
+QMenu::separator {{ background: {line}; height: 1px; margin: 4px 6px; }}
 QToolBar {{ spacing: 3px; padding: 2px 6px 4px; border-bottom: 1px solid {line}; }}
 QToolBar::separator {{ background: {line}; width: 1px; margin: 5px 6px; }}
 QStatusBar {{ border-top: 1px solid {line}; }}

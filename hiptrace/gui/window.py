@@ -221,6 +221,7 @@ class Window(QMainWindow):
         self._starting = None
         for name, splitter in (("rows", workspace.rows), ("columns", workspace.columns)):
             splitter.restoreState(cast(QByteArray, self._settings.value(name, QByteArray())))
+        workspace.is_split_chosen = self._settings.contains("rows")
         workspace.status_changed.connect(self.status.set_text)
         workspace.recording_ended.connect(self.commands.update)
         workspace.state.following_changed.connect(self.commands.update)
@@ -255,7 +256,8 @@ class Window(QMainWindow):
             self._starting.stop_once_begun()
         workspace, self.workspace, self._starting = self.workspace, None, None
         if workspace:
-            self._settings.setValue("rows", workspace.rows.saveState())
+            if workspace.is_split_chosen:
+                self._settings.setValue("rows", workspace.rows.saveState())
             self._settings.setValue("columns", workspace.columns.saveState())
             workspace.shut()
             self.pages.setCurrentWidget(self.opening)

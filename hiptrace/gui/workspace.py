@@ -41,7 +41,7 @@ from hiptrace.gui.timeline.widget import Timeline
 from hiptrace.trace.model import Progress
 
 _POLL_MS = 40
-_TIMELINE_SHARE = 63
+_TIMELINE_SHARE, _LEAST_TIMELINE_SHARE = 63, 42
 # A live trace's tables are worked out anew, so they rest longer as it grows and never starve the timeline.
 _SHORTEST_REST_S, _REST_PER_WORK = 0.5, 6
 _LARGE_EVENTS = 2_000_000
@@ -66,6 +66,8 @@ class Workspace(QWidget):
         self.summary = Sheet("Summing…")
         self.notice, self.range_chip = ElidedLabel(), QPushButton()
         self._notice_bar = QFrame()
+        self.is_split_chosen = False
+        """The user has moved the bar between the timeline and the tables, now or on an earlier day."""
         self._dismissed_notices: list[str] = []
         self._notices: list[str] = []
         self._lay_out()
@@ -169,6 +171,7 @@ class Workspace(QWidget):
         state = self.state
         state.selection_changed.connect(self._show_selection)
         state.range_changed.connect(self._show_range)
+        self.rows.splitterMoved.connect(self._keep_split)
         self.range_chip.clicked.connect(lambda: state.set_range(None))
         self.kernels.table.chosen.connect(lambda kernel: self.choose_kernel(kernel.name_index))
         self.kernels.table.opened.connect(lambda: state.step_match(1))
@@ -212,12 +215,23 @@ class Workspace(QWidget):
         if document.is_growing:
             return
         self.comparison.invalidate()
+        self._give_spare_room_to_tables()
         trace = document.trace
         if len(trace.events) >= _INDEXED_FROM_EVENTS:
             self._jobs.start("Indexing kernels", lambda progress: KernelIndex(trace), self._take_kernel_index)
         # Findings take the most time and memory of all, so for a large trace they wait to be looked at.
         if len(trace.events) < _LARGE_EVENTS and not self.findings.isVisible():
             self.findings.refresh()
+
+    def _keep_split(self) -> None:
+        self.is_split_chosen = True
+
+    def _give_spare_room_to_tables(self) -> None:
+        lanes, (above, below) = self.timeline.lanes, self.rows.sizes()
+        spare = lanes.height() - lanes.rows.height - lanes.rows.track_height
+        spare = min(spare, above - (above + below) * _LEAST_TIMELINE_SHARE // 100)
+        if spare > 0 and not self.is_split_chosen and all(row.is_open for row in lanes.rows.shown):
+            self.rows.setSizes([above - spare, below + spare])
 
     def _take_kernel_index(self, index: KernelIndex) -> None:
         self.kernels.index = index

@@ -11,7 +11,7 @@ from hiptrace.trace.model import Kind, Trace
 from tests.gui.scenes import MARKUP_NAME, US, Scene
 
 Key = Qt.Key
-BELOW_LABEL = QPoint(0, 10)
+BELOW_LABEL = QPoint(0, 9)
 
 
 def test_lanes_and_labels(viewer, rows):

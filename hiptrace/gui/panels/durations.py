@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PySide6.QtWidgets import QSizePolicy
 
 from hiptrace.analysis import units
 from hiptrace.analysis.columns import Floats, Ints, ops_of, rows_of
@@ -18,7 +17,7 @@ from hiptrace.gui.colours import colour_of_name
 from hiptrace.gui.jobs import Jobs
 from hiptrace.gui.panels.panel import Panel, Work
 from hiptrace.gui.state import ViewState
-from hiptrace.gui.text import ElidedLabel, duration, label
+from hiptrace.gui.text import ElidedLabel, duration
 from hiptrace.trace.model import Kind, Progress, Status, Trace
 
 if TYPE_CHECKING:
@@ -91,8 +90,8 @@ class DurationsPanel(Panel):
         self.is_choosing = False
         """The selection is being changed from here, so this tab must stay in front."""
         self.title = ElidedLabel("strong")
-        self._note = label("Choose a kernel in the table or on the timeline.", "muted")
-        self._note.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self._note = ElidedLabel("muted")
+        self._note.set_text("Choose a kernel in the table or on the timeline.")
         self._box.setContentsMargins(12, 8, 10, 2)
         self._box.setSpacing(2)
         self._box.addWidget(self.title)
@@ -121,7 +120,7 @@ class DurationsPanel(Panel):
         self.title.set_text(name_of(self._state.document.trace, self.kernel).short)
         where = " in the selected range" if self._state.range else ""
         if result is None:
-            self._note.setText(f"No launch was timed{where}.")
+            self._note.set_text(f"No launch was timed{where}.")
             if self.plots:
                 self.plots.hide()
             return
@@ -132,7 +131,7 @@ class DurationsPanel(Panel):
             self.plots.launch_chosen.connect(self._go_to)
             self._box.insertWidget(2, self.plots, 1)
         launches = units.count(result.launches, "timed launch", "timed launches")
-        self._note.setText(f"{launches}{where} · median {duration(result.median_ns)} · click to go to one")
+        self._note.set_text(f"{launches}{where} · median {duration(result.median_ns)} · click to go to one")
         self.plots.show_durations(result, colour_of_name(result.name))
         self.plots.show()
         self._mark_selection()

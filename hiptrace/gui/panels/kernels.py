@@ -34,11 +34,11 @@ STATS_COLUMNS = (
     figure("Share", "share", units.percent, characters=13, is_bar=True, about="Of the sum of the totals."),
     Column("Total", lambda row: row.total_ns, total_text, "≈ marks an estimate.", 9, tip=estimate_text),
     figure("Calls", "calls", units.count, characters=9, tip=estimate_text),
-    figure("Mean", "mean_ns", duration),
+    figure("Mean", "mean_ns", duration, optional=1),
     figure("Median", "median_ns", duration),
-    figure("Min", "min_ns", duration, optional=2),
-    figure("Max", "max_ns", duration, optional=1),
-    figure("p99", "p99_ns", duration, optional=3),
+    figure("Min", "min_ns", duration, optional=3),
+    figure("Max", "max_ns", duration, optional=2),
+    figure("p99", "p99_ns", duration, optional=4),
 )
 
 

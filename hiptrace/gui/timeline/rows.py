@@ -15,7 +15,7 @@ from hiptrace.trace.catalog import NONE
 Group = tuple[str, int]
 
 PADDING = 2
-_TRACK_HEIGHTS = range(28, 19, -2)
+_TRACK_HEIGHTS = range(34, 19, -2)
 _GROUP_HEIGHT = 24
 _BUSY_TRACKS = 1.4
 _MOST_OPEN_PROCESSES = 8

@@ -153,7 +153,10 @@ class Overview(_Strip):
             painter.setPen(QColor(look.text))
             painter.drawText(area, _LEFT, "Whole trace")
             painter.setPen(QColor(look.muted))
-            painter.drawText(area, _RIGHT, duration(self._state.document.extent.length_ns))
+            document = self._state.document
+            painter.drawText(
+                area, _RIGHT, duration(document.extent.length_ns) if document.index.extent else "empty"
+            )
 
     def _chart_image(self, axis: Axis) -> QImage:
         """The GPUs' mean busy share; or that of the host's calls, where nothing was timed."""
