@@ -103,7 +103,8 @@ void on_wait(Call *), on_event_wait(Call *), on_stream_wait(Call *);
 // streams.c
 void on_stream_work(Call *), on_begin_capture(Call *), on_destroy_stream(Call *);
 // devices.c
-void on_reset_current(Call *), on_reset_ordinal(Call *), on_destroy_context(Call *);
+void on_reset_current(Call *), on_reset_ordinal(Call *), on_release_ordinal(Call *);
+void on_destroy_context(Call *), on_destroy_some_context(Call *);
 // modules.c
 void on_register_function(Call *), on_register_variable(Call *), on_register_binary(Call *);
 void on_unregister_binary(Call *), on_load(Call *), on_load_image(Call *), on_load_file(Call *), on_unload(Call *);

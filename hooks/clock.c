@@ -126,5 +126,4 @@ void clock_release(Device *device) {
     if (clock->probes[index]) runtime->destroy_event(clock->probes[index]);
   if (clock->anchor) runtime->destroy_event(clock->anchor);
   if (clock->stream) runtime->destroy_stream(clock->stream);
-  *clock = (Clock){0};
 }

@@ -14,7 +14,6 @@
 #define CHORE_INTERVAL_NS 200000000
 // At exit or reset, work in flight is awaited while it makes progress, but not for ever.
 #define MAX_STALL_NS 1000000000
-#define MAX_DRAIN_NS 10000000000
 #define QUICK_EXIT_NS 100000000
 #define MAX_FORK_WAIT_NS 200000000
 #define RELAXED_CAPTURE 2
@@ -135,8 +134,7 @@ static bool has_work(const Device *device) {
   return false;
 }
 
-// Returns with the lock held.
-static void drain(const Device *device) {
+bool collector_hold(const Device *device, int64_t max_wait_ns) {
   int64_t start_ns = now_ns(), progress_ns = start_ns;
   pthread_mutex_lock(&lock);
   for (uint64_t seen = collected_count; !has_stopped && ring->epoch && has_work(device); seen = collected_count) {
@@ -146,21 +144,18 @@ static void drain(const Device *device) {
     pthread_mutex_lock(&lock);
     int64_t now = now_ns();
     if (collected_count != seen) progress_ns = now;
-    if (now - progress_ns > MAX_STALL_NS || now - start_ns > MAX_DRAIN_NS) break;
+    if (now - progress_ns > MAX_STALL_NS || now - start_ns > max_wait_ns) break;
   }
-}
-
-bool collector_hold(Device *device) {
-  drain(device);
-  run_round(device);
   return !has_stopped;
 }
+
+void collector_give_up(const Device *device) { run_round(device); }
 
 void collector_release(void) { pthread_mutex_unlock(&lock); }
 
 static void stop_at_exit(void) {
   if (!atomic_exchange(&is_running, false)) return;
-  drain(NULL);
+  collector_hold(NULL, MAX_DRAIN_NS);
   has_stopped = true;
   pthread_mutex_unlock(&lock);
 }

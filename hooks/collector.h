@@ -2,14 +2,18 @@
 #pragma once
 #include "devices.h"
 
+#define MAX_DRAIN_NS 10000000000
+
 // Starts the thread, or rouses it from its sleep between recordings.
 void collector_wake(void);
 // Call once the runtime is initialised, so that the collector stops before the runtime's own destructors run.
 void collector_stop_at_exit(void);
 bool collector_is_running(void);
 void collector_submit(Timer *timer);
-// Collects what the device has in flight, gives up on the rest, and keeps the collector out until released.
+// Gives the collector time for what the device, or any, has in flight, and then keeps it out until released.
 // False if the process is exiting, and the runtime must be left alone.
-bool collector_hold(Device *device);
+bool collector_hold(const Device *device, int64_t max_wait_ns);
+// While it is held: reports the device's remaining work as untimed.
+void collector_give_up(const Device *device);
 void collector_release(void);
 void collector_after_fork(void);

@@ -19,6 +19,7 @@ typedef struct {
   int (*kernel_attribute)(int *, int attribute, void *kernel, int ordinal);
   int (*pointer_attributes)(unsigned count, const int *attributes, void **values, const void *);
   int (*error_name)(int, const char **);
+  int (*primary_state)(int ordinal, unsigned *flags, int *is_active);
 } Cuda;
 
 static Cuda *cuda_of(Runtime *runtime) { return runtime->own; }
@@ -27,7 +28,8 @@ static void import(Runtime *runtime, Finder *find) {
   Cuda *cuda = runtime->own = malloc(sizeof *cuda);
   *cuda = (Cuda){find("cuCtxGetCurrent"), find("cuCtxSetCurrent"), find("cuStreamGetCtx"), find("cuCtxGetDevice"),
                  find("cuDeviceGetName"), find("cuFuncGetName"), find("cuKernelGetName"),
-                 find("cuKernelGetAttribute"), find("cuPointerGetAttributes"), find("cuGetErrorName")};
+                 find("cuKernelGetAttribute"), find("cuPointerGetAttributes"), find("cuGetErrorName"),
+                 find("cuDevicePrimaryCtxGetState")};
   runtime->get_version = find("cuDriverGetVersion");
   runtime->stream_flags = find("cuStreamGetFlags");
   runtime->is_capturing = find("cuStreamIsCapturing");
@@ -86,6 +88,11 @@ static void describe_function(Runtime *runtime, Device *device, void *function, 
   }
 }
 
+static bool has_primary_context(Runtime *runtime, int ordinal) {
+  int is_active = 0;
+  return !cuda_of(runtime)->primary_state(ordinal, &(unsigned){0}, &is_active) && is_active;
+}
+
 static Memory memory_at(Runtime *runtime, const void *pointer) {
   unsigned type = 0;
   if (cuda_of(runtime)->pointer_attributes(1, (int[]){POINTER_MEMORY_TYPE}, (void *[]){&type}, pointer))
@@ -101,8 +108,8 @@ static const char *error_name(Runtime *runtime, int error) {
 
 const Platform cuda_platform = {
   .name = "cuda", .entries = cuda_entries, .per_thread_suffixes = {"_ptsz", "_ptds"},
-  .busy_gap_percent = 140, .idle_gap_percent = 115,  // fitted against CUPTI on Hopper: docs/timing.md
+  .busy_gap_percent = 140, .busy_fill_gap_percent = 35, .idle_gap_percent = 115,  // fitted against CUPTI on Hopper: docs/timing.md
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .describe_device = describe_device, .describe_function = describe_function, .memory_at = memory_at,
-  .error_name = error_name,
+  .error_name = error_name, .has_primary_context = has_primary_context,
 };

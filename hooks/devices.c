@@ -8,6 +8,7 @@
 #include "streams.h"
 
 #define MAX_TIMERS (1u << 18)
+#define RELEASE_WAIT_NS 500000
 
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -110,29 +111,48 @@ void devices_break_chains(void) {
       device->chained_stream = NULL;
 }
 
-static void retire(Device *device) {
+static void destroy_events(Device *device) {
   Runtime *runtime = device->runtime;
   pthread_mutex_lock(&device->pool_lock);
   for (Timer *timer = device->pool; timer; timer = timer->next) {
     if (timer->life != device->life) continue;
     if (timer->start) runtime->destroy_event(timer->start);
     if (timer->end) runtime->destroy_event(timer->end);
+    timer->start = timer->end = NULL;
   }
-  device->life++;
   pthread_mutex_unlock(&device->pool_lock);
-  GpuEvent reference = atomic_exchange(&device->bound_reference, NULL);
-  if (reference) runtime->destroy_event(reference);
+  if (device->bound_reference) runtime->destroy_event(device->bound_reference);
   clock_release(device);
+}
+
+static void forget(Device *device) {
+  device->life++;
+  device->bound_reference = NULL;
+  device->clock = (Clock){0};
   device->chained_stream = NULL;
   device->context = 0;
 }
 
-// The program is about to end a context, and our stream and events with it. Either may be given as -1 or 0.
-static void forward_ending(Call *call, int ordinal, uintptr_t context) {
-  Device *device;
-  for (size_t index = 0; index < MAX_DEVICES && (device = call->runtime->devices[index]); index++) {
-    if (!device->context || (device->context != context && device->info.ordinal != ordinal)) continue;
-    if (collector_hold(device)) retire(device);
+typedef bool Matcher(const Device *, Word);
+static bool has_context(const Device *device, Word context) { return device->context == context; }
+static bool has_ordinal(const Device *device, Word ordinal) { return device->info.ordinal == (int)ordinal; }
+static bool is_any(const Device *device, Word unused) { return device || unused; }
+
+static Device *next_match(Runtime *runtime, size_t *index, Matcher *matches, Word word) {
+  for (Device *device; *index < MAX_DEVICES && (device = runtime->devices[(*index)++]);)
+    if (device->context && matches(device, word)) return device;
+  return NULL;
+}
+
+// The program is about to end a context, and our stream and events with it.
+static void forward_ending(Call *call, Matcher *matches, Word word) {
+  size_t index = 0;
+  for (Device *device; (device = next_match(call->runtime, &index, matches, word));) {
+    if (collector_hold(device, MAX_DRAIN_NS)) {
+      collector_give_up(device);
+      destroy_events(device);
+      forget(device);
+    }
     collector_release();
   }
   forward(call);
@@ -140,8 +160,24 @@ static void forward_ending(Call *call, int ordinal, uintptr_t context) {
 
 void on_reset_current(Call *call) {
   Runtime *runtime = call->runtime;
-  forward_ending(call, -1, runtime->devices[0] ? runtime->platform->context_of(runtime, NULL) : 0);
+  forward_ending(call, has_context, runtime->devices[0] ? runtime->platform->context_of(runtime, NULL) : 0);
 }
 
-void on_reset_ordinal(Call *call) { forward_ending(call, (int)call->argument[1], 0); }
-void on_destroy_context(Call *call) { forward_ending(call, -1, call->argument[1]); }
+void on_reset_ordinal(Call *call) { forward_ending(call, has_ordinal, call->argument[1]); }
+void on_destroy_context(Call *call) { forward_ending(call, has_context, call->argument[1]); }
+void on_destroy_some_context(Call *call) { forward_ending(call, is_any, 0); }
+
+// Only the last release ends the context, and libraries make the others in mid-run, where nothing may wait.
+void on_release_ordinal(Call *call) {
+  Runtime *runtime = call->runtime;
+  if (!runtime->devices[0]) return forward(call);
+  bool is_held = collector_hold(NULL, RELEASE_WAIT_NS);
+  forward(call);
+  size_t index = 0;
+  if (is_held && !runtime->platform->has_primary_context(runtime, (int)call->argument[1]))
+    for (Device *device; (device = next_match(runtime, &index, has_ordinal, call->argument[1]));) {
+      collector_give_up(device);
+      forget(device);
+    }
+  collector_release();
+}

@@ -59,8 +59,9 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   // A marker submitted at that time would have ended then, and so begun one marker earlier.
   int64_t idle_ns = timer->use.submit_ns - device->clock.host_minus_gpu_ns - marker_ns;
   const Platform *platform = device->runtime->platform;
-  int64_t start_ns = later(before_ns + marker_ns * platform->busy_gap_percent / 100,
-                           idle_ns + marker_ns * platform->idle_gap_percent / 100);
+  int busy_percent = timer->use.kind == KIND_FILL ? platform->busy_fill_gap_percent : platform->busy_gap_percent;
+  int64_t start_ns =
+    later(before_ns + marker_ns * busy_percent / 100, idle_ns + marker_ns * platform->idle_gap_percent / 100);
   return (Interval){start_ns, end_ns - marker_ns, timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED};
 }
 

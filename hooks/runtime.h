@@ -64,8 +64,8 @@ typedef struct {
   const Entry *entries;                  // ends with an empty one
   const char *per_thread_suffixes[3];    // spellings in which stream 0 is the thread's own
   bool has_call_sites;                   // the caller is the program, and not a runtime in between
-  // How long a device takes to start a kernel on a busy and an idle stream, in hundredths of what a marker takes.
-  int busy_gap_percent, idle_gap_percent;
+  // How long a device takes to start work on a busy and an idle stream, in hundredths of what a marker takes.
+  int busy_gap_percent, busy_fill_gap_percent, idle_gap_percent;
   void (*import)(Runtime *, Finder *);   // must not call the runtime, which may not be initialised
   void (*start)(Runtime *);              // at the program's first call: sets version, title and methods
   // A context owns events and streams: it is a device's ordinal + 1 in HIP, a CUcontext in CUDA, 0 if unknown.
@@ -73,6 +73,7 @@ typedef struct {
   uintptr_t (*switch_context)(Runtime *, uintptr_t context);  // returns the one before
   void (*describe_device)(Runtime *, uintptr_t context, DeviceInfo *);
   void (*describe_function)(Runtime *, Device *, void *function, KernelInfo *);
+  bool (*has_primary_context)(Runtime *, int ordinal);
   Memory (*memory_at)(Runtime *, const void *pointer);
   const char *(*error_name)(Runtime *, int error);
 } Platform;

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import signal
+import time
 from collections.abc import Callable, Sequence
 
 from hiptrace.trace.errors import HiptraceError
@@ -98,13 +99,10 @@ class Program:
 
     def wait_for_helper(self, pid: int, patience_s: float) -> None:
         """Once patience has run out, a signal that would end the program ends the wait instead."""
-        awaited = {signal.SIGCHLD}
+        deadline_s = time.monotonic() + patience_s
         while not os.waitpid(pid, os.WNOHANG)[0]:
-            if not (received := signal.sigtimedwait(awaited, patience_s)):
-                while signal.sigtimedwait(_RELAYED, 0) and awaited == {signal.SIGCHLD}:
-                    pass
-                awaited = {signal.SIGCHLD, signal.SIGINT, signal.SIGTERM}
-            elif received.si_signo != signal.SIGCHLD:
+            number = signal.sigwait([signal.SIGCHLD, signal.SIGINT, signal.SIGTERM])
+            if number != signal.SIGCHLD and time.monotonic() > deadline_s:
                 return
 
 

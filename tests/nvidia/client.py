@@ -28,6 +28,7 @@ cuda.cuMemcpyAsync(device, pinned, 1024, stream)
 cuda.cuMemsetD32Async(device, 0, 100, stream)
 for _ in range(300):
     cuda.cuLaunchKernel(byref(scale), 10, 5, 2, 32, 4, 1, 512, stream, None, None)
+cuda.cuDevicePrimaryCtxRelease_v2(0)
 cuda.cuLaunchKernel_ptsz(byref(tile), 20, 1, 1, 64, 1, 1, 0, None, None, None)
 cuda.cuLaunchCooperativeKernel(byref(tile), 30, 1, 1, 64, 1, 1, 0, None, None)
 cuda.cuLaunchKernelEx(byref(Config((40, 1, 1), (64, 1, 1), 8, stream)), byref(tile), None, None)

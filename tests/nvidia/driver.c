@@ -61,6 +61,8 @@ int cuCtxSetCurrent(void *next) { return context = next, 0; }
 int cuCtxGetDevice(int *ordinal) { return *ordinal = 0; }
 int cuCtxSynchronize(void) { return wait_for(&legacy) || wait_for(&per_thread); }
 int cuDevicePrimaryCtxReset_v2(void) { return 0; }
+int cuDevicePrimaryCtxRelease_v2(void) { return 0; }
+int cuDevicePrimaryCtxGetState(int ordinal, unsigned *flags, int *is_active) { return *is_active = 1, 0; }
 int cuDeviceGetName(char *name, int bytes) { return snprintf(name, (size_t)bytes, "Stand-in (modelled times)"), 0; }
 int cuDeviceGetAttribute(int *out, int what) { return *out = what == 75 ? 9 : what == 16 ? 132 : what == 10 ? 32 : 0, 0; }
 int cuGetErrorName(int error, const char **name) { return *name = "CUDA_ERROR_INVALID_VALUE", 0; }
