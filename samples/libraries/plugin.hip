@@ -1,5 +1,6 @@
 // A kernel library for dlopen. It is built several times, with KERNEL as its kernel's name.
 #include <hip/hip_runtime.h>
+#include <unistd.h>
 
 extern "C" __global__ void KERNEL() {}
 
@@ -12,6 +13,9 @@ extern "C" int launch(int count) {
 }
 
 #ifdef START_WHILE_LOADING
-// Starts HIP while dlopen holds the loader's lock.
-__attribute__((constructor)) static void warm_up() { (void)hipDeviceSynchronize(); }
+// Starts HIP while dlopen holds the loader's lock, and is as slow about it as a large framework.
+__attribute__((constructor)) static void warm_up() {
+  (void)hipDeviceSynchronize();
+  sleep(2);
+}
 #endif

@@ -172,15 +172,15 @@ class Lab:
             wait_until(lambda: reader.read() and condition(Recording(reader.trace)), what)
 
     def kernel_commands(self):
-        """The log's kernels. HIP makes one command of a cooperative one and the set-up kernel before it."""
-        set_up_ns, commands = {}, []
-        for packet in rig.read_packets(self.log):
-            queue = packet.pid, packet.queue
-            if packet.name == "__amd_rocclr_gwsInit":
-                set_up_ns[queue] = packet.start_ns
-            elif packet.is_programs_kernel:
-                commands.append(packet._replace(start_ns=set_up_ns.pop(queue, packet.start_ns)))
-        return commands
+        """The log's kernels. HIP reports a cooperative one with the packets before and after it as one."""
+        packets = sorted(rig.read_packets(self.log), key=lambda each: (each.pid, each.queue))
+        return [
+            packet._replace(start_ns=packets[index - 1].start_ns, end_ns=packets[index + 1].end_ns)
+            if packets[index - 1].name == "__amd_rocclr_gwsInit"
+            else packet
+            for index, packet in enumerate(packets)
+            if packet.is_programs_kernel
+        ]
 
     def assert_matches_log(self, recording):
         """Every kernel that the GPU ran is there once and timed; exactly, where the runtime allows."""

@@ -92,6 +92,17 @@ def test_a_process_that_loads_hip_between_two_attaches(lab):
     lab.assert_matches_log(lab.detach(tracer))
 
 
+def test_a_process_that_is_in_the_middle_of_a_dlopen(lab):
+    library = lab.runtime.sample("libeager.so")
+    program = lab.start(PYTHON, rig.SAMPLES / "python" / "plugins.py").ready()
+    program.send(f"open {library}")
+    wait_until(lab.log.exists, "the library's constructor has started HIP")
+    tracer = lab.attach(program.pid)
+    program.read_until("done")
+    program.step(f"launch {library} 5")
+    lab.assert_matches_log(lab.detach(tracer))
+
+
 def test_several_processes_share_one_trace(lab):
     programs = [lab.start("steps").ready() for _ in range(3)]
     tracer = lab.attach(*(each.pid for each in programs))
@@ -127,6 +138,7 @@ def test_a_process_in_other_mount_and_pid_namespaces(lab, unshare):
     [program] = psutil.Process(container.pid).children()
     tracer = lab.attach(program.pid)
     container.step("tick=10", "sync")
+    lab.follow_until(lambda so_far: any(each.site.file for each in so_far.kernels), "its line is found")
     recording = lab.detach(tracer)
     assert recording.names() == {"tick": 10}
     assert recording.kernels[0].site.file.endswith("steps.hip")

@@ -80,7 +80,7 @@ def test_a_replay_whose_inside_cannot_be_seen_is_one_slice(lab):
 
 @pytest.mark.parametrize("ending", ["detach", "kill", "pause"])
 def test_a_graph_replays_soundly_once_it_is_no_longer_recorded(lab, ending):
-    """While it reports activity, HIP 6.3 writes a signal into each of the graph's packets and leaves it there."""
+    """While it reports activity, HIP 6.3 writes a signal into a graph's packets and leaves it there."""
     program = lab.start("graphs").ready()
     tracer = lab.attach(program.pid)
     program.step("linear=3", "sync")

@@ -84,7 +84,7 @@ def test_it_keeps_its_arguments_and_environment(lab):
 
 
 def test_it_inherits_no_descriptor_and_no_signal_setting(lab):
-    command = sh("ls /proc/$$/fd; grep -E 'SigBlk|SigIgn' /proc/$$/status")
+    command = sh("ls /proc/$$/fd; exec grep -E 'SigBlk|SigIgn' /proc/self/status")
     assert lab.run(*command).finish().output == lab.start(*command).finish().output
 
 

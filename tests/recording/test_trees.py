@@ -8,7 +8,7 @@ import pytest
 
 from hiptrace.trace.reader import read_trace
 from tests import rig
-from tests.recording.lab import PYTHON, on, on_both, sh
+from tests.recording.lab import PYTHON, on_both, sh
 from tests.recording.recording import Recording
 
 WORKERS = rig.SAMPLES / "python" / "workers.py"
@@ -53,12 +53,10 @@ def test_data_loaders_forked_after_the_gpu_was_used(lab):
     assert len(recording.trace.processes) == 1
 
 
-@on(rig.HIP_5)  # Untraced too, 6.3.3 can hang in the exit handlers of such a child.
-def test_a_forked_child_exits_as_it_does_untraced(lab):
-    steps = ["tick=10", "sync", "fork", "tick=10", "sync"]
-    untraced = lab.start("steps", *steps).finish().output
-    lab.forget_packets()
-    assert lab.run("steps", *steps).finish().output == untraced
+@on_both
+def test_a_forked_child_runs_its_exit_handlers(lab):
+    program = lab.run("steps", "tick=10", "sync", "fork", "tick=10", "sync").finish()
+    assert program.output == f"child status {7 << 8}\n"
     lab.assert_matches_log(lab.recording())
 
 
