@@ -8,7 +8,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 FLAGS = [
-    *["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread"],
+    *["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-pthread", "-mprfchw"],
     *["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers"],
     *shlex.split(os.environ.get("HIPTRACE_CFLAGS", "")),
 ]

@@ -24,8 +24,7 @@ from hiptrace.analysis.stats import kernel_stats
 from hiptrace.formats.load import load
 from hiptrace.trace.model import Kind, Status, Trace
 
-ROUNDS = 7
-STEPS = {"launch-bound GPT-2": 25, "GPU-bound GPT-2": 8}
+ROUNDS_AND_STEPS = {"launch-bound GPT-2": (25, 12), "GPU-bound GPT-2": (5, 8)}
 SAMPLED = "hiptrace --overhead 0.3"
 _BUSY_DELAY_NS = 30_000
 
@@ -96,9 +95,9 @@ def overhead(folder: Path) -> None:
             folder / "nsys",
         ]
     with workers(folder, prefixes) as (card, team):
-        for workload, steps in STEPS.items():
+        for workload, (rounds, steps) in ROUNDS_AND_STEPS.items():
             times_s: dict[str, list[float]] = {name: [] for name in team}
-            for _ in range(ROUNDS):
+            for _ in range(rounds):
                 for name, worker in team.items():
                     times_s[name].append(worker.run(workload, steps, name * (name == "torch.profiler")))
             heading(f"{workload} step on {card}")
@@ -168,7 +167,7 @@ def _report_accuracy(ours: Trace, cupti: Trace) -> None:
 
 
 def accuracy(folder: Path) -> None:
-    names = [*STEPS, "busy spin", "idle spin", "four streams", "torch.compile", "CuPy", "JAX"]
+    names = [*ROUNDS_AND_STEPS, "busy spin", "idle spin", "four streams", "torch.compile", "CuPy", "JAX"]
     sampled = [*HIPTRACE, "run", "-q", "--paused", "--overhead", "0.3", "-o", folder / "estimate.hiptrace"]
     with workers(folder, {"judged": [], "estimated": sampled}) as (card, team):
         # CUPTI slows a process for good once it has been on, so it goes last, on the same kernels.

@@ -32,6 +32,7 @@ typedef struct {
     bool is_inside, is_profiled;
     uint32_t slot, question_count;
   } replay;
+  uint32_t recent_shapes;  // of its last two launches
   uint32_t range_depth;
   uint64_t range_tickets[MAX_OPEN_RANGES];
 } Thread;

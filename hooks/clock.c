@@ -1,5 +1,6 @@
 #include "clock.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "devices.h"
@@ -51,6 +52,16 @@ static bool send_probes(Device *device) {
   return true;
 }
 
+// The newest tie follows drift best, unless the two before it agree that it is off.
+static int64_t steady_tie(Clock *clock, int64_t tie_ns, int64_t host_ns) {
+  if (host_ns - clock->tied_ns > 4 * MARKER_REFRESH_NS) clock->tie_count = 0;
+  int64_t *ties = clock->ties_ns;
+  ties[2] = ties[1], ties[1] = ties[0], ties[0] = tie_ns;
+  if (clock->tie_count < RECENT_TIES && ++clock->tie_count < RECENT_TIES) return tie_ns;
+  int64_t median_ns = later(earlier(ties[0], ties[1]), earlier(later(ties[0], ties[1]), ties[2]));
+  return llabs(tie_ns - median_ns) > PROBE_TOLERANCE_NS ? median_ns : tie_ns;
+}
+
 static int adopt_probes(Device *device) {
   Clock *clock = &device->clock;
   GpuEvent newest = clock->probes[ANCHOR_PROBES - 1];
@@ -64,12 +75,13 @@ static int adopt_probes(Device *device) {
   int64_t refresh_ns = device->runtime->binds ? BOUND_REFRESH_NS : MARKER_REFRESH_NS;
   // A loose tie is better than none, and than one that the clocks have long drifted from.
   if (was_prompt || !clock->anchor || host_ns - clock->tied_ns > 25 * refresh_ns) {
-    clock->host_minus_gpu_ns = host_ns - gpu_ns;
+    clock->host_minus_gpu_ns = was_prompt ? steady_tie(clock, host_ns - gpu_ns, host_ns) : host_ns - gpu_ns;
     clock->tied_ns = host_ns;
   }
   clock->due_ns = host_ns + (was_prompt ? refresh_ns : refresh_ns / 8);
-  clock->is_tied = clock->is_tied || was_prompt;
-  if (!clock->is_tied && ++clock->loose_starts < 3) clock->due_ns = 0;
+  int wanted_ties = device->runtime->binds ? 1 : RECENT_TIES;
+  if (clock->tie_count < wanted_ties && ++clock->attempts < 3 * wanted_ties) clock->due_ns = 0;
+  else clock->attempts = 0;
   clock->probes[ANCHOR_PROBES - 1] = clock->anchor;
   clock->anchor = newest;
   clock->anchor_gpu_ns = gpu_ns;

@@ -7,6 +7,7 @@
 #include "runtime.h"
 
 #define ANCHOR_PROBES 3
+#define RECENT_TIES 3
 
 typedef struct {
   void *stream;
@@ -16,8 +17,9 @@ typedef struct {
   int64_t tied_ns, due_ns;  // host times: of the last tie, and of the next attempt
   GpuEvent probes[ANCHOR_PROBES];
   int64_t probe_host_ns[ANCHOR_PROBES];
-  bool is_probing, is_stale, is_tied, is_calibrated, has_failed;
-  int loose_starts;
+  bool is_probing, is_stale, is_calibrated, has_failed;
+  int64_t ties_ns[RECENT_TIES];
+  int tie_count, attempts;
   _Atomic int64_t marker_ns;  // how long the device takes over one marker: the least distance seen between two
 } Clock;
 

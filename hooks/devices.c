@@ -75,10 +75,21 @@ static bool create_event(const Call *call, Device *device, GpuEvent *event) {
   return created;
 }
 
+// The collector was the last to touch a pooled timer and its event, so they lie in another core's cache. The timer
+// that is next was fetched a launch ago, which makes its event and the timer after it known.
+static void prefetch(const Timer *next) {
+  if (!next) return;
+  for (size_t offset = 0; offset < 192; offset += 64) {
+    __builtin_prefetch((const void *)((uintptr_t)next->end + offset), 1);
+    __builtin_prefetch((const void *)((uintptr_t)next->next + offset), 1);
+  }
+}
+
 Timer *device_take_timer(const Call *call, Device *device, bool needs_start) {
   pthread_mutex_lock(&device->pool_lock);
   Timer *timer = device->pool;
   if (timer) device->pool = timer->next;
+  prefetch(device->pool);
   pthread_mutex_unlock(&device->pool_lock);
   if (!timer) {
     if (device->timer_count >= MAX_TIMERS || !(timer = calloc(1, sizeof *timer))) return NULL;

@@ -42,7 +42,12 @@ enum {
 
 // Its position in the ring is its ticket, by which its return and result find it. An id of 0 means none.
 typedef struct {
-  uint8_t kind, status, direction, host_memory;
+  uint8_t kind, status;
+  union {
+    uint8_t direction;
+    uint8_t stratum;  // of a kernel, when sampling: a hash of the launches before it, which gives it an op of its own
+  };
+  uint8_t host_memory;
   uint8_t blocking, device;
   uint16_t api;
   uint32_t error, tid, stream, name, site, shared_bytes;
@@ -87,7 +92,7 @@ typedef struct {
   uint64_t magic;
   // Set by the recorder.
   _Atomic uint32_t epoch;  // numbers the recording, from 1 to 65535; 0 while there is none
-  _Atomic uint32_t last_epoch, paused, no_timing, overhead_ppm;
+  _Atomic uint32_t last_epoch, paused, no_timing, overhead_ppm, filters;
   _Atomic uint64_t tail;
   // Set by the process.
   _Alignas(64) _Atomic uint64_t head;

@@ -43,7 +43,7 @@ static void update_share(const Device *device, int64_t now) {
 }
 
 uint16_t sampling_shape(const Event *event) {
-  uint64_t key = ((uint64_t)event->name << 32 | event->kind) ^ event->bytes * 0xff51afd7ed558ccd ^ event->link;
+  uint64_t key = ((uint64_t)event->name << 32 | event->stratum << 8 | event->kind) ^ event->bytes * 0xff51afd7ed558ccd ^ event->link;
   return (uint16_t)(key * 0x9e3779b97f4a7c15 >> (64 - SHAPE_BITS));
 }
 
@@ -54,7 +54,13 @@ void sampling_learn(uint16_t shape, int64_t duration_ns) {
   store(&shapes[shape].typical_ns, (uint32_t)(typical_ns ? typical_ns + (duration_ns - typical_ns) / 16 : duration_ns));
 }
 
-bool sampling_picks(const Event *event, const Device *device) {
+bool sampling_picks(Thread *thread, Event *event, const Device *device) {
+  // One kernel and grid can serve problems of very different sizes. Its place in the program's loop tells which.
+  if (event->kind == KIND_KERNEL) {
+    uint16_t own = sampling_shape(event);
+    event->stratum = (uint8_t)(thread->recent_shapes * 0x9e3779b1 >> 24);
+    thread->recent_shapes = thread->recent_shapes << 16 | own;
+  }
   int64_t now = now_ns();
   update_share(device, now);
   uint64_t step = load(&share), mean_ns = load(&mean_work_ns);

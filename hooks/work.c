@@ -25,13 +25,13 @@ bool work_open(Call *call, Work *work, void *passed_stream) {
   return true;
 }
 
-static uint8_t planned_status(const Call *call, const Work *work) {
+static uint8_t planned_status(const Call *call, Work *work) {
   uint32_t name = work->event.name;
   if (ring->no_timing || !work->stream || !call->runtime->elapsed_ms || !collector_is_running() ||
-      (name && ring->skip[name % RING_SKIP_SLOTS] == name))
+      (ring->filters && name && ring->skip[name % RING_SKIP_SLOTS] == name))
     return STATUS_UNTIMED;
-  return ring->overhead_ppm && !sampling_picks(&work->event, work->stream->device) ? STATUS_SAMPLED_OUT
-                                                                                    : STATUS_UNFINISHED;
+  bool is_picked = !ring->overhead_ppm || sampling_picks(call->thread, &work->event, work->stream->device);
+  return is_picked ? STATUS_UNFINISHED : STATUS_SAMPLED_OUT;
 }
 
 static bool lock_stream(Stream *stream) {

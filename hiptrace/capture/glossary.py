@@ -112,7 +112,7 @@ class Glossary:
         ops = blank_ops(len(events))
         kind = ops["kind"] = np.minimum(events["kind"], Kind.CALL)
         for column, values in (("direction", Direction), ("host_memory", HostMemory)):
-            ops[column] = np.where(events[column] < len(values), events[column], 0)
+            ops[column] = np.where((events[column] < len(values)) & (kind == Kind.COPY), events[column], 0)
         ops["blocking"], ops["process"] = events["blocking"] != 0, self.process
         for column, known in (
             *(("name", self._names), ("api", self._names), ("error", self._names)),

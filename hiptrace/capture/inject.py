@@ -41,7 +41,8 @@ def _inject(pid: int) -> list[str]:
     try:
         program_tids = [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
         device = frida.get_local_device()
-        park(pid)
+        if not park(pid):
+            raise _refusal(pid, "it has been loading a library for a minute. Attach when that is done.")
         # Left on, these would take over the program's signal handlers, its exit and its unwinding.
         session = device.attach(
             pid, exceptor="off", exit_monitor=False, thread_suspend_monitor=False, unwind_broker=False

@@ -79,6 +79,7 @@ HEADER = _struct(
     paused=(16, "u4"),
     no_timing=(20, "u4"),
     overhead_ppm=(24, "u4"),
+    filters=(28, "u4"),
     tail=(32, "u8"),
     head=(64, "u8"),
     dropped_launches=(128, "u8"),

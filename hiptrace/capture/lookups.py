@@ -60,6 +60,10 @@ class Lookups:
                 return
             self._waiting.pop(answer[0])(answer[1])
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._waiting)
+
     def close(self) -> None:
         if self._worker:
             self._worker.kill()

@@ -1,23 +1,26 @@
 """Has a process's main thread wait for Frida at a safe place.
 
-Frida borrows that thread wherever it happens to be, and calls pthread_create on it. If it was inside malloc,
-the process deadlocks. So the thread is first caught outside the allocator and sent into a system call that
-Frida's own interruption ends. It then goes back by itself, even if hiptrace has been killed meanwhile.
+Frida borrows that thread wherever it happens to be, calls pthread_create on it, and keeps it until its agent
+has been loaded. Inside malloc or dlopen, that deadlocks the process. So the thread is first caught outside
+both, and sent into a system call that Frida's own interruption ends. It then goes back by itself, even if
+hiptrace has been killed meanwhile.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import os
 import re
 import struct
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hiptrace.capture.processes import read_proc
+from hiptrace.capture.processes import read_proc, status_of
 from hiptrace.capture.ptrace import Registers, StoppedThread
 
-_CODE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) r-xp (?:\S+ +){3}(\S.*)$", re.MULTILINE)
+_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (r-xp|rw-p) (?:\S+ +){3}(\S.*)$", re.MULTILINE)
 _MAY_HOLD_LOCKS = re.compile(rb"/(libc[.-]|libpthread|ld-|lib\w*alloc)|\[vdso\]")
 _ALLOCATOR_CALLS = {9, 10, 11, 12, 25, 28, 202}  # mmap, mprotect, munmap, brk, mremap, madvise, futex
 _SIGTIMEDWAIT, _RESTART_SYSCALL = 128, 219
@@ -34,15 +37,34 @@ _MOVES = {
 _SYSCALL, _JUMP_THROUGH_NEXT_WORD = b"\x0f\x05", b"\xff\x25\0\0\0\0"
 _CODE_BYTES, _ROOM_BYTES = 88, 128
 _MAX_WAIT_S = 3
+_MAX_LOADING_S, _LOADING_POLL_S = 60, 0.002
 
 
-def park(pid: int) -> None:
-    """Does nothing where it cannot, and leaves it to Frida to say why."""
-    code = [
-        (int(start, 16), int(end, 16), path) for start, end, path in _CODE.findall(read_proc(pid, "maps"))
-    ]
-    risky = [range(start, end) for start, end, path in code if _MAY_HOLD_LOCKS.search(path)]
-    room = _find_room(pid, [end for _, end, path in code if path.startswith(b"/")])
+def park(pid: int) -> bool:
+    """False if the thread stayed inside dlopen. Where ptrace fails, it is left to Frida to say why."""
+    deadline_s = time.monotonic() + _MAX_LOADING_S
+    while time.monotonic() < deadline_s:
+        with ThreadPoolExecutor(1) as tracer:
+            if tracer.submit(_try_to_park, pid).result():
+                return True
+        time.sleep(_LOADING_POLL_S)
+    return False
+
+
+def _try_to_park(pid: int) -> bool:
+    mappings = _MAPPING.findall(read_proc(pid, "maps"))
+    areas = [(range(int(start, 16), int(end, 16)), mode, path) for start, end, mode, path in mappings]
+    risky = [area for area, mode, path in areas if mode == b"r-xp" and _MAY_HOLD_LOCKS.search(path)]
+    code_ends = [area.stop for area, mode, path in areas if mode == b"r-xp" and path.startswith(b"/")]
+    loader_data = [area for area, mode, path in areas if mode == b"rw-p" and b"/ld-" in path]
+    own_tid = int(status_of(pid).get("NSpid", str(pid)).split()[-1])
+    # A recursive mutex that this thread holds: lock, count, owner, users and kind.
+    held_lock = re.compile(
+        rb"[\1\2]\0{3}[^\0]\0{3}%s.{4}\1\0{3}" % re.escape(struct.pack("<i", own_tid)), re.S
+    )
+
+    def is_loading() -> bool:
+        return any(held_lock.search(_read(pid, area.start, len(area))) for area in loader_data)
 
     def is_safe(registers: Registers) -> bool:
         if registers.orig_rax < 0:
@@ -50,28 +72,33 @@ def park(pid: int) -> None:
         was_asleep = registers.rax in (*_RESTARTS, _RESTARTS_FROM_BLOCK, -errno.EINTR)
         return was_asleep or registers.orig_rax not in _ALLOCATOR_CALLS
 
-    def divert() -> None:
-        if room and (thread := StoppedThread.where(pid, is_safe)):
-            if thread.write(room, _detour(thread.registers)):
-                registers = thread.registers
-                registers.rip, registers.rax, registers.orig_rax = room, _SIGTIMEDWAIT, -1
-                registers.rdi, registers.rsi, registers.r10 = room + _CODE_BYTES, 0, 8
-                registers.rdx = room + _CODE_BYTES + 8
-            thread.resume()
+    # Asked first without a stop too, so that a long load is not interrupted again and again.
+    if is_loading():
+        return False
+    room = _find_room(pid, code_ends)
+    if not (thread := StoppedThread.where(pid, is_safe)):
+        return True
+    is_free = not is_loading()
+    if is_free and room and thread.write(room, _detour(thread.registers)):
+        registers = thread.registers
+        registers.rip, registers.rax, registers.orig_rax = room, _SIGTIMEDWAIT, -1
+        registers.rdi, registers.rsi, registers.r10 = room + _CODE_BYTES, 0, 8
+        registers.rdx = room + _CODE_BYTES + 8
+    thread.resume()
+    return is_free
 
-    diverter = threading.Thread(target=divert)
-    diverter.start()
-    diverter.join()
+
+def _read(pid: int, address: int, size: int) -> bytes:
+    with contextlib.suppress(OSError), Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, address)
+    return b""
 
 
 def _find_room(pid: int, code_ends: list[int]) -> int | None:
     """The padding that fills the last page of some library's code."""
-    with contextlib.suppress(OSError), Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-        for end in code_ends:
-            memory.seek(end - 2 * _ROOM_BYTES)
-            if not any(memory.read(2 * _ROOM_BYTES)):
-                return end - _ROOM_BYTES
-    return None
+    padding = bytes(2 * _ROOM_BYTES)
+    ends = (end for end in code_ends if _read(pid, end - len(padding), len(padding)) == padding)
+    return next((end - _ROOM_BYTES for end in ends), None)
 
 
 def _detour(registers: Registers) -> bytes:

@@ -78,6 +78,8 @@ class Recorder:
             self._retire(source)
         self._flush()
         self._lookups.apply_answers(lookup_wait_s)
+        if self._lookups.is_behind:
+            self.store.note("The recording ended before all source lines and kernel resources were read.")
         self._lookups.close()
 
     def close(self) -> None:

@@ -12,7 +12,8 @@ import click
 
 from hiptrace.capture import processes
 from hiptrace.cli import recording
-from hiptrace.cli.recording import STOP_SIGNAL, Request
+from hiptrace.cli.recording import Request
+from hiptrace.trace.frames import STOP_SIGNAL
 
 if TYPE_CHECKING:
     from hiptrace.capture.targets import Target
@@ -33,10 +34,10 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
     from hiptrace.capture.region import READY
     from hiptrace.capture.targets import Targets
 
-    destination = request.destination(processes.name_of(pids[0]) or "process", pids[0])
     stops: list[int] = []
     for number in (STOP_SIGNAL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, frame: stops.append(received))
+    destination = request.destination(processes.name_of(pids[0]) or "process", pids[0])
     recording.prepare_recorder_process()
     targets = Targets(pids, pids if children else [], None)
 

@@ -7,7 +7,6 @@ import functools
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -23,7 +22,6 @@ from hiptrace.capture.output import Output, check_replaceable, expand
 if TYPE_CHECKING:
     from hiptrace.capture.recorder import Recorder
 
-STOP_SIGNAL = signal.SIGUSR1
 _EXPORTED_SUFFIXES = (".json", ".json.gz", ".csv", ".parquet")
 # Reading more than this back for the full summary would make the end of a recording slow.
 _MAX_SUMMARISED_EVENTS = 1_000_000
@@ -132,7 +130,7 @@ def open_viewer(path: Path) -> None:
         str(path),
     ]
     null = subprocess.DEVNULL
-    subprocess.Popen(command, stdin=null, stdout=null, stderr=null, start_new_session=True)
+    subprocess.Popen(command, stdin=null, stdout=null, start_new_session=True)
 
 
 def say(text: str) -> None:

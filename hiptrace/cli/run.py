@@ -20,8 +20,9 @@ from hiptrace.capture import processes
 from hiptrace.capture.gate import Gate
 from hiptrace.capture.program import Program, close_inherited, fork
 from hiptrace.cli import recording
-from hiptrace.cli.recording import STOP_SIGNAL, Destination, Request
+from hiptrace.cli.recording import Destination, Request
 from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.frames import STOP_SIGNAL
 
 _LOOKUP_WAIT_S = 1.0
 _PATIENCE_S = 2.0

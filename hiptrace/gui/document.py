@@ -25,16 +25,6 @@ from hiptrace.trace.reader import Change, TraceReader
 _READING_SHARE = 0.55
 _FOLDER_SCAN_S = 1.0
 _EMPTY_NS = 10**6
-_LIVE_ROOM_EVENTS = 1 << 25
-
-
-class _RoomyReader(TraceReader):
-    """Moving the events to a larger room would stall a live view, and room that is not used is free."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, follow=True)
-        with suppress(MemoryError):
-            self._make_room(_LIVE_ROOM_EVENTS)
 
 
 class Document:
@@ -119,7 +109,7 @@ class Document:
 
     def _follow(self, files: list[Path], progress: Progress) -> Trace:
         if files == self.paths and len(files) == 1:
-            self._readers.append(_RoomyReader(files[0]))
+            self._readers.append(TraceReader(files[0], follow=True))
         else:
             self._readers.extend(TraceReader(file, follow=True) for file in files)
             origins_ns = (reader.trace.origin_unix_ns for reader in self._readers)

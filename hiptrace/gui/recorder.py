@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.frames import HEADER
+from hiptrace.trace.frames import HEADER, STOP_SIGNAL
 from hiptrace.trace.model import Progress, no_progress
 
 HIPTRACE = [sys.executable, "-P", "-m", "hiptrace"]
@@ -70,7 +69,7 @@ class Recorder:
         # Until it has begun, the signal would find no handler and kill it.
         if self._process and self.has_begun:
             with suppress(psutil.NoSuchProcess):
-                self._process.send_signal(signal.SIGUSR1)
+                self._process.send_signal(STOP_SIGNAL)
 
     def wait_for_beginning(self, progress: Progress) -> None:
         while True:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import struct
 import zlib
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ HEADER = struct.Struct("<8sIq")  # magic, version, origin_unix_ns
 FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, checksum
 MAX_ROWS = 1 << 17
 MAX_UNPACKED_BYTES = 1 << 30
+STOP_SIGNAL = signal.SIGRTMAX
+"""Asks a writer to end its recording. Not SIGUSR1, which launchers and batch systems send to the program."""
 _FLOCK = struct.Struct("hhqqi4x")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import DamagedFrameError, Frame
 from hiptrace.trace.model import OP_REFERENCES, Events, Progress, Trace, blank_ops, no_progress
 
+_FOLLOWED_ROOM_EVENTS = 1 << 25
 _READ_AHEAD_FRAMES = 4
 _THREADED_FROM_BYTES = 1 << 20
 _Columns = dict[str, NDArray[Any]]
@@ -48,8 +50,6 @@ class TraceReader:
         except HiptraceError:
             self.close()
             raise
-        if follow:
-            frames.Role.FOLLOWER.announce(self._fd)
         self.is_growing = True
         """False once a read has found that nothing more will come."""
         self._offset = frames.HEADER.size
@@ -57,6 +57,11 @@ class TraceReader:
         self._op_room = blank_ops(0)
         self._count = 0
         self._is_whole = False
+        if follow:
+            frames.Role.FOLLOWER.announce(self._fd)
+            # Moving the events to a larger room would stall a live view, and room that is not used is free.
+            with contextlib.suppress(MemoryError):
+                self._make_room(_FOLLOWED_ROOM_EVENTS)
 
     def __enter__(self) -> Self:
         return self

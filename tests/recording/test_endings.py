@@ -139,7 +139,7 @@ def test_attach_ends_when_its_target_does(lab):
 def test_sigusr1_ends_the_recording_and_not_the_program(lab):
     program = lab.run("steps").ready()
     program.step("tick=10", "sync")
-    program.process.send_signal(signal.SIGUSR1)
+    program.process.send_signal(signal.SIGRTMAX)
     wait_until(lambda: "still being recorded" not in lab.recording().notes, "the trace is closed")
     program.step("tock=10", "sync")
     program.finish()
