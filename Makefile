@@ -1,5 +1,5 @@
 # `make setup` prepares a Debian machine; every other target sets up what it needs. See samples/README.md.
-.PHONY: setup test test-gpu lint demo bench samples clean
+.PHONY: setup test test-gpu lint demo bench built samples clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 MAKEFLAGS += --no-builtin-rules
@@ -14,7 +14,10 @@ PACKAGES := build-essential python3-dev python3-venv git hipcc libamdhip64-dev l
 	libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0
 
 setup: build/packages.done
-	@$(MAKE) --no-print-directory -j$(shell nproc) build/hooks.done samples
+	@$(MAKE) --no-print-directory -j$(shell nproc) built
+
+built: build/hooks.done samples
+	@:
 
 test: setup
 	$(BIN)/pytest
@@ -30,7 +33,9 @@ lint: setup
 	$(BIN)/lint-imports
 	HIPTRACE_CFLAGS=-Werror $(BIN)/python setup.py --quiet build_ext --force --build-lib build/lint --build-temp build/lint
 
-BENCHMARKS = $(filter-out gpu%,$(basename $(notdir $(shell grep -l '^if __name__ ==' benchmarks/*.py))))
+# Those named gpu* need a GPU; the other two are parts of a benchmark.
+RUNNABLE = $(basename $(notdir $(shell grep -l '^if __name__ ==' benchmarks/*.py)))
+BENCHMARKS = $(filter-out gpu% perfetto viewer_probe,$(RUNNABLE))
 
 bench: setup
 	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
