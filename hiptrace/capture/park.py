@@ -59,9 +59,8 @@ def _try_to_park(pid: int) -> bool:
     loader_data = [area for area, mode, path in areas if mode == b"rw-p" and b"/ld-" in path]
     own_tid = int(status_of(pid).get("NSpid", str(pid)).split()[-1])
     # A recursive mutex that this thread holds: lock, count, owner, users and kind.
-    held_lock = re.compile(
-        rb"[\1\2]\0{3}[^\0]\0{3}%s.{4}\1\0{3}" % re.escape(struct.pack("<i", own_tid)), re.S
-    )
+    owner = re.escape(struct.pack("<i", own_tid))
+    held_lock = re.compile(rb"[\x01\x02]\0{3}[^\0]\0{3}" + owner + rb".{4}\x01\0{3}", re.DOTALL)
 
     def is_loading() -> bool:
         return any(held_lock.search(_read(pid, area.start, len(area))) for area in loader_data)
@@ -102,7 +101,7 @@ def _find_room(pid: int, code_ends: list[int]) -> int | None:
 
 
 def _detour(registers: Registers) -> bytes:
-    """Makes the system call, restores the registers and jumps back. Then come an empty signal set and a time."""
+    """The system call, the registers restored, a jump back; then an empty signal set and a timeout."""
     saved, back = {name: getattr(registers, name) for name in _MOVES}, registers.rip
     if registers.orig_rax >= 0 and registers.rax in (*_RESTARTS, _RESTARTS_FROM_BLOCK):
         # As the kernel would have done: make the interrupted call again.

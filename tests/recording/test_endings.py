@@ -136,7 +136,7 @@ def test_attach_ends_when_its_target_does(lab):
     lab.assert_matches_log(lab.recording())
 
 
-def test_sigusr1_ends_the_recording_and_not_the_program(lab):
+def test_the_stop_signal_ends_the_recording_and_not_the_program(lab):
     program = lab.run("steps").ready()
     program.step("tick=10", "sync")
     program.process.send_signal(signal.SIGRTMAX)
