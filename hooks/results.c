@@ -8,6 +8,7 @@
 
 // Overlap this small is rounding, even where the work could have overtaken.
 #define ROUNDING_NS 5000
+#define LATE_MARKER_NS 10000
 
 typedef struct {
   int64_t start_ns, end_ns;
@@ -62,7 +63,11 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   int busy_percent = timer->use.kind == KIND_FILL ? platform->busy_fill_gap_percent : platform->busy_gap_percent;
   int64_t start_ns =
     later(before_ns + marker_ns * busy_percent / 100, idle_ns + marker_ns * platform->idle_gap_percent / 100);
-  return (Interval){start_ns, end_ns - marker_ns, timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED};
+  // A marker that came late, and then ran at once, did not wait for the work.
+  int64_t waited_ns = end_ns + device->clock.host_minus_gpu_ns - timer->use.marked_ns;
+  bool is_late = timer->use.marked_ns - timer->use.call_end_ns > LATE_MARKER_NS && llabs(waited_ns) < ROUNDING_NS;
+  uint8_t method = is_late ? METHOD_AT_MOST : timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED;
+  return (Interval){start_ns, end_ns - marker_ns, method};
 }
 
 // Returns false while there is no reference yet.
@@ -168,7 +173,8 @@ bool results_collect(Timer *timer, int64_t now) {
     interval = from_markers(timer, end_ns);
   if (interval.method) {
     int64_t shift_ns = place(timer, &interval);
-    if (ring->overhead_ppm) sampling_learn(timer->use.shape, interval.end_ns - interval.start_ns);
+    if (ring->overhead_ppm && interval.method != METHOD_AT_MOST)
+      sampling_learn(timer->use.shape, interval.end_ns - interval.start_ns);
     if (interval.method == METHOD_ACTIVITY && timer->use.kind == KIND_REPLAY)
       send_graph_work(timer, gpu_minus_report_ns + shift_ns);
   }

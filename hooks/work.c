@@ -82,7 +82,10 @@ void work_end(Call *call, Work *work) {
     work->event.status = STATUS_FAILED;
   } else if (timer && !timer->use.is_bound) {
     activity_untag_thread(timer);
-    if (!succeeded(call, call->runtime->record_event(timer->end, work->handle))) work_abandon_timer(work);
+    int status = call->runtime->record_event(timer->end, work->handle);
+    timer->use.call_end_ns = call->end_ns;
+    timer->use.marked_ns = now_ns();
+    if (!succeeded(call, status)) work_abandon_timer(work);
   }
 }
 

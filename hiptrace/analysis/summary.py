@@ -28,7 +28,7 @@ from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats import KernelStats, Stats, kernel_stats
 from hiptrace.analysis.usage import DeviceTime, device_times
 from hiptrace.trace.catalog import NONE, Hole
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Kind, Method, Status, Trace
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ class Summary:
     dropped_others: int
     attached_late: list[str]
     adjusted_times: int
+    upper_bounds: int
+    """Timed work whose end marker came late."""
     notes: list[str]
 
 
@@ -153,6 +155,7 @@ def summarise(trace: Trace, selection: Selection = EVERYTHING) -> Summary:
                 if process.attached_late
             ],
             adjusted_times=sum(process.adjusted_times for process in trace.processes),
+            upper_bounds=int(np.count_nonzero(mask & (events.method == Method.AT_MOST.value))),
             notes=[note.text for note in trace.notes],
             devices=devices.result(),
         )

@@ -28,8 +28,8 @@ def _bodies(records: NDArray[np.void], indexes: NDArray[Any], dtype: np.dtype[np
 
 
 class Decoder:
-    def __init__(self, store: Store, glossary: Glossary) -> None:
-        self._store, self._glossary = store, glossary
+    def __init__(self, store: Store, glossary: Glossary, *, is_sampled: bool) -> None:
+        self._store, self._glossary, self._is_sampled = store, glossary, is_sampled
         self._ops: dict[int, tuple[int, ...]] = {}
         self._wait_ops: dict[int, NDArray[np.void]] = {}
         self._open = np.empty((_END_NS + 1, 0), np.int64)
@@ -179,7 +179,7 @@ class Decoder:
         closed, source = self._close(raw["ticket"], is_gpu_work=True)
         events = Events.zeros(len(source))
         method = raw["method"][source]
-        events.method[:] = method * (method <= Method.ACTIVITY.value)
+        events.method[:] = method * (method <= Method.AT_MOST.value)
         events.gpu_start_ns[:] = self._times(raw["start_ns"][source])
         duration_ns = (raw["duration_ns"][source] & layout.DURATION_MASK).astype(np.int64)
         events.gpu_end_ns[:] = events.gpu_start_ns + np.minimum(duration_ns, self._store.now_ns() + 10**9)
@@ -195,6 +195,10 @@ class Decoder:
             # Their first launches were timed before the process could be told.
             is_timed &= ~(is_kernel & np.isin(closed[_NAME], list(excluded)))
         events.status[:] = np.where(is_timed, Status.TIMED.value, Status.UNTIMED.value)
+        if self._is_sampled:
+            # Scaled up to stand for many launches, one upper bound would spoil an estimate.
+            is_doubtful = is_timed & (events.method == Method.AT_MOST.value)
+            events.status[is_doubtful], is_timed[is_doubtful] = Status.SAMPLED_OUT, False
         for column in (events.method, events.gpu_start_ns, events.gpu_end_ns):
             column *= is_timed
         self._store.add_results(closed[_ROW], events)

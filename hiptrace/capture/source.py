@@ -37,7 +37,7 @@ class Source:
         row = Process(pid, name, host, NONE if rank is None else rank, attached_late=is_late)
         self._store, self._options = store, options
         self.glossary = Glossary(store.catalog, row, lookups, options.kernel, self.ring.skip_timing)
-        self.decoder = Decoder(store, self.glossary)
+        self.decoder = Decoder(store, self.glossary, is_sampled=bool(options.overhead_percent))
         self.is_corrupt = self.is_armed = False
         self._paused_ns: int | None = None
         self._hooked_ns = store.now_ns()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hiptrace.analysis.calls import CopyStats
-from hiptrace.analysis.stats import KernelStats, Stats, labels
+from hiptrace.analysis.stats import Stats, labels
 from hiptrace.analysis.summary import Accounts, Summary, Unfinished, summarise
 from hiptrace.analysis.units import bandwidth, count, duration, percent, size
 from hiptrace.analysis.usage import DeviceTime, is_complete
@@ -36,11 +36,6 @@ COPY_COLUMNS: Columns = {
 
 def print_summary(trace: Trace, console: Console) -> None:
     show(console, summary_lines(summarise(trace), width_of(console)))
-
-
-def kernel_table(rows: Sequence[KernelStats], width: int | None, top: int | None = TOP_ROWS) -> Text:
-    """The first rows, as given. A width of None is for a pipe, and cuts no name."""
-    return Text("\n").join(stats_table("Kernel", labels(rows), rows, SPREAD, width, top))
 
 
 def accounts_line(accounts: Accounts) -> str:
@@ -194,6 +189,8 @@ def _caveats(summary: Summary) -> Iterator[str]:
     if summary.adjusted_times:
         adjusted = count(summary.adjusted_times, "GPU time")
         yield f"Adjusted to follow their launch and their stream's order: {adjusted}."
+    if summary.upper_bounds:
+        yield f"Upper bounds, because the thread was held up: {count(summary.upper_bounds, 'duration')}."
     if summary.modelled:
         yield MODELLED
     yield from summary.notes

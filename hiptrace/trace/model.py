@@ -69,7 +69,9 @@ class Method(IntEnum):
     CHAINED = 3
     """Markers, with no start marker of its own."""
     ACTIVITY = 4
-    IMPORTED = 5
+    AT_MOST = 5
+    """Markers, but the thread was held up before the end marker, so the work may have ended sooner."""
+    IMPORTED = 6
 
 
 class Direction(IntEnum):

@@ -8,9 +8,8 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
-from hiptrace.analysis.stats import KernelStats
 from hiptrace.cli.main import main
-from hiptrace.cli.summary import kernel_table, print_summary
+from hiptrace.cli.summary import print_summary
 from hiptrace.cli.tables import elide
 from hiptrace.trace.catalog import Hole, Name, Note
 from hiptrace.trace.model import Kind, Status
@@ -103,12 +102,6 @@ def test_long_and_equal_names_are_told_apart_at_80_columns():
     assert header.split() == ["Kernel", "Share", "Total", "Calls", "Mean", "Median", "Min", "Max"]
     assert ("<float>" in rows[0], "<double>" in rows[2]) == (True, True)
     assert rows[1].split()[0] == rows[3].split()[0] == "50.0%"
-
-
-def test_a_kernel_table_of_tallies_has_no_median():
-    figures = {"calls": 2, "timed": 2, "total_ns": 30, "share": 1, "mean_ns": 15, "min_ns": 10, "max_ns": 20}
-    text = kernel_table([KernelStats(name="k", full_name="k", mangled="k", **figures)], 80).plain
-    assert " ".join(text.splitlines()[1].split()) == "k 100.0% 30 ns 2 15 ns - 10 ns 20 ns"
 
 
 def test_cut_names_stay_distinct():

@@ -22,7 +22,7 @@ def start_errors_ns(lab, recording):
 def test_durations_on_busy_and_idle_streams(lab, steps):
     recording = lab.record("steps", *steps.split(), "sync")
     assert median(lab.assert_matches_log(recording)) <= 500
-    allowed = {Method.BOUND} if lab.runtime == rig.HIP_6 else {Method.MARKERS, Method.CHAINED}
+    allowed = {Method.BOUND} if lab.runtime == rig.HIP_6 else {Method.MARKERS, Method.CHAINED, Method.AT_MOST}
     assert {each.method for each in recording.kernels} <= allowed
 
 
