@@ -1,4 +1,4 @@
-"""hiptrace on an NVIDIA GPU: its overhead beside Nsight Systems and torch.profiler, and its times beside CUPTI's.
+"""On an NVIDIA GPU: overhead beside Nsight Systems and torch.profiler, and times beside CUPTI's.
 
     python -m benchmarks.gpu [overhead] [accuracy]
 

@@ -32,7 +32,10 @@ _TEXTS = {
     Cause.CODE_LOADING: ("code loading", "The host was loading a module, or a kernel for its first launch."),
     Cause.HOST_WORK: ("host work outside HIP", "The launching thread was in no runtime call."),
     Cause.OTHER_STREAM: ("another stream", "The next work was queued, but held for another stream."),
-    Cause.DISPATCH: ("dispatch latency", "The next work was queued, and the GPU had yet to start it."),
+    Cause.DISPATCH: (
+        "dispatch latency",
+        "The next work was queued, and the GPU had yet to start it. Timing markers add to this.",
+    ),
     Cause.UNSEEN: ("untimed or unrecorded", "Work may have run here that was not timed or not recorded."),
     Cause.NO_CALL: ("unknown", "The trace does not have the call that launched the next work."),
 }

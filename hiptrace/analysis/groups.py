@@ -21,11 +21,11 @@ from hiptrace.analysis.columns import (
     ops_of,
     source_lines,
 )
-from hiptrace.analysis.occupancy import occupancy_of_op, resources_by_kernel
+from hiptrace.analysis.occupancy import occupancy_of_op
 from hiptrace.analysis.ranges import RangeStats, range_stats
 from hiptrace.analysis.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats import KernelStats, Stats, gpu_figures, kernel_stats, labels, records
-from hiptrace.trace.catalog import NONE, Catalog
+from hiptrace.trace.catalog import Catalog, Resources
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Kind, Trace
 
@@ -58,10 +58,9 @@ def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
     arch = np.unique(archs, return_inverse=True)[1][ops["device"]]
     firsts, group_of_op = distinct(arch, *(ops[column] for column in ("name", *SHAPE_COLUMNS)))
     used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask)
-    resources = resources_by_kernel(trace)
+    examples = ops[firsts[used]]
 
-    def described(op: Any) -> dict[str, Any]:
-        needs = resources.get((op["name"], archs[op["device"]])) if op["device"] != NONE else None
+    def described(op: Any, needs: Resources | None) -> dict[str, Any]:
         found = needs and occupancy_of_op(needs, trace.devices[op["device"]], op)
         return {
             "name": label_of[op["name"]],
@@ -71,8 +70,8 @@ def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
         }
 
     return [
-        ShapeStats(**described(op), **fields)
-        for op, fields in zip(ops[firsts[used]], records(columns), strict=True)
+        ShapeStats(**described(op, needs), **fields)
+        for op, needs, fields in zip(examples, trace.resources_of(examples), records(columns), strict=True)
     ]
 
 

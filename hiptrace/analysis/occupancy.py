@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hiptrace.trace.catalog import NONE, Catalog, Device, Resources
+from hiptrace.trace.catalog import NONE, Device, Resources
 
 _SIMDS = 4
 _KIB = 1024
@@ -91,11 +91,6 @@ def occupancy(
     limiter = min(blocks, key=blocks.__getitem__)
     waves = blocks[limiter] * block_waves
     return Occupancy(blocks[limiter], waves, slots, "" if waves == slots else limiter)
-
-
-def resources_by_kernel(catalog: Catalog) -> dict[tuple[int, str], Resources]:
-    """By name index and architecture."""
-    return {(row.name, row.arch): row for row in catalog.resources}
 
 
 def occupancy_of_op(resources: Resources, device: Device, op: Any) -> Occupancy | None:

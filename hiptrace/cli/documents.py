@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 
 from hiptrace.cli.tables import printable
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from hiptrace.formats.cells import no_formula
 
 
 def plain(result: object) -> Any:
@@ -32,4 +31,4 @@ def write_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> None:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
+    return no_formula(printable(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hiptrace.formats.table import RESOURCE_COLUMNS, resource_rows
+from hiptrace.formats.table import RESOURCE_COLUMNS
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import OP_COLUMNS, Direction, HostMemory, Kind, Method, Status, Trace
 
@@ -20,7 +20,7 @@ _WORK_CATEGORIES: dict[int, str] = {
 class Slices:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._resources = resource_rows(trace)
+        self._resources = trace.resource_rows(trace.ops)
 
     def call(self, index: int, status: Status) -> tuple[Fields, Fields]:
         """Returns the slice's own keys, and its args. Tools take whatever has `stream` for GPU work."""

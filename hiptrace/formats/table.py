@@ -100,19 +100,11 @@ class EventTables:
             "source_file": text("site", (site.file for site in trace.sites)),
             "source_line": number("site", (site.line or NONE for site in trace.sites)),
         }
-        resources = resource_rows(trace)
+        resources = trace.resource_rows(trace.ops)
         for name in RESOURCE_COLUMNS:
             figures = np.array([*(getattr(row, name) for row in trace.resources), NONE], np.int32)[resources]
             columns[name] = pa.array(figures, mask=figures == NONE)
         return pa.record_batch(columns)
-
-
-def resource_rows(trace: Trace) -> NDArray[np.int64]:
-    """For each op, its row in trace.resources or NONE: Trace.resources_of for all ops in linear time."""
-    rows = {(row.name, row.arch): index for index, row in enumerate(trace.resources)}
-    archs = [*(device.arch for device in trace.devices), ""]
-    pairs = zip(trace.ops["name"].tolist(), trace.ops["device"].tolist(), strict=True)
-    return np.array([rows.get((name, archs[device]), NONE) for name, device in pairs], np.int64)
 
 
 def _labels(enum: type[IntEnum], values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> pa.Array:

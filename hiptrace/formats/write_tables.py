@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from hiptrace.formats.cells import no_formula
 from hiptrace.formats.source import Piece
-from hiptrace.formats.table import EventTables, resource_rows
+from hiptrace.formats.table import EventTables
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
 
@@ -64,7 +65,7 @@ def write_kernel_csv(catalog: Trace, pieces: Iterable[Piece], file: BinaryIO) ->
 
 def _columns_of_ops(trace: Trace) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
     """Those that stand before an event's own, and those after. What is unknown is 0."""
-    ops, resources = trace.ops, resource_rows(trace)
+    ops, resources = trace.ops, trace.resource_rows(trace.ops)
 
     def text(values: list[str], indexes: np.ndarray) -> pa.Array:
         return pa.DictionaryArray.from_arrays(indexes % len(values), pa.array(values, pa.string()))
@@ -83,7 +84,7 @@ def _columns_of_ops(trace: Trace) -> tuple[dict[str, pa.Array], dict[str, pa.Arr
         "Stream_Id": stream,
         "Thread_Id": np.array([*(thread.tid for thread in trace.threads), 0])[ops["thread"]],
         "Kernel_Id": ops["name"] + 1,
-        "Kernel_Name": text([*(_no_formula(name.full) for name in trace.names), ""], ops["name"]),
+        "Kernel_Name": text([*(no_formula(name.full) for name in trace.names), ""], ops["name"]),
     }
     block = {axis: ops[f"block_{axis.lower()}"].astype(np.int64) for axis in "XYZ"}
     after = {
@@ -98,7 +99,3 @@ def _columns_of_ops(trace: Trace) -> tuple[dict[str, pa.Array], dict[str, pa.Arr
     return {name: pa.array(each) for name, each in before.items()}, {
         name: pa.array(each) for name, each in after.items()
     }
-
-
-def _no_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

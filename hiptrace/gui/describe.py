@@ -216,7 +216,7 @@ def _work(document: Document, row: int, op: Any) -> Iterator[Field]:
 
 
 def _resources(trace: Trace, op: Any) -> Iterator[Field]:
-    found = trace.resources_of(op["name"], op["device"]) if op["kind"] == Kind.KERNEL else None
+    found = trace.resources_of(np.array([op]))[0] if op["kind"] == Kind.KERNEL else None
     if found is None:
         return
     is_nvidia = found.arch.startswith("sm_")

@@ -13,12 +13,12 @@ from hiptrace.formats.load import is_native, load, trace_files
 from hiptrace.gui.colours import OpColours
 from hiptrace.gui.index.derived import Derived
 from hiptrace.gui.index.events import OPEN_END_NS, TraceIndex
-from hiptrace.gui.index.joined import JoinedTrace
 from hiptrace.gui.index.lanes import Lane, LaneKey, Pick
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.catalog import ROW_TYPES, Rows
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import Role
+from hiptrace.trace.joined import JoinedTrace
 from hiptrace.trace.model import Progress, Trace, no_progress
 from hiptrace.trace.reader import Change, TraceReader
 

@@ -183,6 +183,14 @@ class Trace(Catalog):
     def modelled(self) -> bool:
         return any(device.modelled for device in self.devices)
 
-    def resources_of(self, name: int, device: int) -> Resources | None:
-        arch = self.devices[device].arch if device != NONE else ""
-        return next((row for row in reversed(self.resources) if (row.name, row.arch) == (name, arch)), None)
+    def resource_rows(self, ops: NDArray[np.void]) -> NDArray[np.int64]:
+        """For each op, the latest row of self.resources for its kernel and architecture, or NONE."""
+        rows = {(row.name, row.arch): index for index, row in enumerate(self.resources)}
+        if not rows:
+            return np.full(len(ops), NONE)
+        archs = [*(device.arch for device in self.devices), "no device"]
+        pairs = zip(ops["name"].tolist(), ops["device"].tolist(), strict=True)
+        return np.array([rows.get((name, archs[device]), NONE) for name, device in pairs], np.int64)
+
+    def resources_of(self, ops: NDArray[np.void]) -> list[Resources | None]:
+        return [None if row == NONE else self.resources[row] for row in self.resource_rows(ops).tolist()]

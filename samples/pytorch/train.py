@@ -1,4 +1,4 @@
-"""Trains a small transformer for a few steps, and records them. samples/pytorch/training.hiptrace came from this.
+"""Trains a small transformer for a few steps, and records them. The trace beside this file came from it.
 
 python samples/pytorch/train.py training.hiptrace
 """

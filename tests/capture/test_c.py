@@ -83,7 +83,7 @@ def sanitized(tmp_path_factory):
     "command",
     [
         "demo",
-        "steps tick=300 threads=300 streams=20 module=5 idle=5 stop tick start sync fork reset tick=50 _exit=0",
+        "steps tick=300 threads=300 streams=20 module=5 idle=5 stop tick start sync fork reset tick _exit=0",
     ],
 )
 def test_the_hooks_run_clean_under_asan_and_ubsan(sanitized, runtime, command, tmp_path):

@@ -65,8 +65,8 @@ def test_kernel_resources_are_those_that_the_runtime_reports(lab):
 @on_both
 def test_a_modules_kernel_has_resources_too(lab):
     trace = lab.record("launches", "module").trace
-    [kernel] = trace.ops[trace.ops["kind"] == Kind.KERNEL]
-    assert trace.resources_of(kernel["name"], kernel["device"]).sgprs >= 0
+    [resources] = trace.resources_of(trace.ops[trace.ops["kind"] == Kind.KERNEL])
+    assert resources.sgprs >= 0
 
 
 def test_a_binary_for_another_gpu_says_which_it_has(lab):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hiptrace.analysis.columns import SHAPE_COLUMNS, Floats, Ints, distinct, gather, ops_of, sum_by
 from hiptrace.analysis.distribution import distributions
 from hiptrace.analysis.naming import shape_label
-from hiptrace.analysis.occupancy import Occupancy, occupancy_of_op, resources_by_kernel
+from hiptrace.analysis.occupancy import Occupancy, occupancy_of_op
 from hiptrace.analysis.rules.facts import Facts, Finding, largest
 from hiptrace.analysis.units import count, duration, percent, size
 from hiptrace.trace.catalog import NONE, Resources
@@ -45,16 +45,9 @@ def _blocks(ops: Any) -> Floats:
 
 def _resources(facts: Facts) -> dict[int, Resources]:
     """By op, for the kernels whose resources are known."""
-    trace = facts.trace
-    known = resources_by_kernel(trace)
     ops = _own_kernel_ops(facts)
-    ops = ops[np.isin(trace.ops["name"][ops], [name for name, _ in known])]
-    columns = ops.tolist(), trace.ops["name"][ops].tolist(), trace.ops["device"][ops].tolist()
-    return {
-        op: row
-        for op, name, device in zip(*columns, strict=True)
-        if (row := known.get((name, trace.devices[device].arch)))
-    }
+    pairs = zip(ops.tolist(), facts.trace.resources_of(facts.trace.ops[ops]), strict=True)
+    return {op: row for op, row in pairs if row}
 
 
 def _by_kernel(facts: Facts, ops: Ints, stake_ns: NDArray[Any]) -> Iterator[tuple[int, Ints, float]]:
