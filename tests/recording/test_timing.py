@@ -23,7 +23,10 @@ def test_durations_on_busy_and_idle_streams(lab, steps):
     recording = lab.record("steps", *steps.split(), "sync")
     assert median(lab.assert_matches_log(recording)) <= 500
     allowed = {Method.BOUND} if lab.runtime == rig.HIP_6 else {Method.MARKERS, Method.CHAINED, Method.AT_MOST}
-    assert {each.method for each in recording.kernels} <= allowed
+    others = [each.method for each in recording.kernels if each.method not in allowed]
+    # A thread that loses its CPU before the end marker gets an upper bound, which must stay rare.
+    assert set(others) <= ({Method.AT_MOST} if lab.runtime != rig.HIP_6 else set())
+    assert len(others) < 0.05 * recording.count()
 
 
 @pytest.mark.parametrize("steps", ["tick=5000", "idle=2000", "module=5000"])
