@@ -2,7 +2,8 @@
 
     python -m benchmarks.recording [launch] [shapes] [flood] [startup] [attach]
 
-Host costs are the launching thread's CPU time. The virtual GPU says nothing of real hardware's latencies.
+Host costs are the launching thread's CPU time, with the other threads on other cores.
+ The virtual GPU says nothing of real hardware's latencies.
 """
 
 import contextlib
@@ -112,6 +113,7 @@ def launch(folder: Path) -> None:
             {
                 "untraced": (Launcher(runtime), "plain"),
                 "pair": (Launcher(runtime), "pair"),
+                "bound": (Launcher(runtime), "bound" if runtime == rig.HIP_6 else "pair"),
                 "hook": (Launcher(runtime, *_traced(folder / "hook", "--no-timing")), "plain"),
                 "timed": (Launcher(runtime, *_traced(folder / "timed")), "plain"),
                 "detached": (detached, "plain"),
@@ -123,6 +125,8 @@ def launch(folder: Path) -> None:
         figure("the hook alone adds (--no-timing)", cost["hook"], "ns", beside=untraced, at_most=150)
         target = 0.75 * cost["pair"] if runtime == rig.HIP_6 else None
         figure("a timed launch adds", cost["timed"], "ns", beside=pair, at_most=target)
+        if runtime == rig.HIP_6:
+            figure("  of which the runtime's own, for a bound event", cost["bound"], "ns")
         figure("left after detach", cost["detached"], "ns", beside=untraced, at_most=20)
 
 

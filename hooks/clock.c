@@ -38,6 +38,8 @@ static bool record(Device *device, GpuEvent *event) {
          !runtime->record_event(*event, device->clock.stream);
 }
 
+bool clock_take_over(Device *device, GpuEvent event) { return device->clock.stream && record(device, &event); }
+
 // The first probe only warms the path: a cold call returns microseconds after its marker has run.
 static bool send_probes(Device *device) {
   Clock *clock = &device->clock;

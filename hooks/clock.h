@@ -30,4 +30,6 @@ int clock_read(Device *device, GpuEvent event, int64_t *gpu_ns);
 int clock_distance(Device *device, GpuEvent from, GpuEvent to, int64_t *distance_ns);
 int64_t clock_marker_ns(Device *device);
 void clock_saw_adjacent_markers(Device *device, int64_t distance_ns);
+// Records an event on the clock's own stream. False if there is none.
+bool clock_take_over(Device *device, GpuEvent event);
 void clock_release(Device *device);

@@ -8,10 +8,12 @@
 #include "results.h"
 #include "session.h"
 
+#define TIMERS_PER_POLL 96
+#define MIN_POLL_NS 100000
 #define BUSY_POLL_NS 1000000
 #define IDLE_POLL_NS 5000000
 #define LEFTOVER_POLL_NS 50000000
-#define CHORE_INTERVAL_NS 200000000
+#define CHORE_INTERVAL_NS 500000000
 // At exit or reset, work in flight is awaited while it makes progress, but not for ever.
 #define MAX_STALL_NS 1000000000
 #define QUICK_EXIT_NS 100000000
@@ -102,25 +104,35 @@ static void sleep_ns(int64_t duration_ns) {
   sem_clockwait(&alarm_bell, CLOCK_MONOTONIC, &until);
 }
 
+// Timers that come back soon are still in the cache, so a high launch rate is polled more often.
+static int64_t poll_interval_ns(uint64_t collected, int64_t last_interval_ns) {
+  int64_t wanted_ns = collected ? last_interval_ns * TIMERS_PER_POLL / (int64_t)collected : 2 * last_interval_ns;
+  return later(MIN_POLL_NS, earlier(wanted_ns, collected || has_pending ? BUSY_POLL_NS : IDLE_POLL_NS));
+}
+
 static void *collect(void *unused) {
   this_thread.inside = true;
   pthread_setname_np(pthread_self(), "hiptrace");
-  for (int64_t chores_ns = 0, recording_ns = 0;;) {
+  for (int64_t chores_ns = 0, recording_ns = 0, interval_ns = BUSY_POLL_NS;;) {
     pthread_mutex_lock(&lock);
     if (has_stopped) break;
+    uint64_t collected_before = collected_count;
     run_round(NULL);
-    bool is_busy = has_pending = busy_streams;
-    pthread_mutex_unlock(&lock);
-    ring_prepare_pages(ring);
+    has_pending = busy_streams;
+    interval_ns = poll_interval_ns(collected_count - collected_before, interval_ns);
     int64_t now = now_ns();
-    if (now > chores_ns) {
-      chores_ns = now + CHORE_INTERVAL_NS;
-      session_check_recorder();
-    }
     if (ring->epoch) recording_ns = now;
     // For a while after a recording, its recorder still waits for the last results.
-    if (now - recording_ns < MAX_STALL_NS) sleep_ns(is_busy ? BUSY_POLL_NS : IDLE_POLL_NS);
-    else if (is_busy || submitted) sleep_ns(LEFTOVER_POLL_NS);
+    bool is_over = now - recording_ns > MAX_STALL_NS;
+    if (now > chores_ns || is_over) {
+      chores_ns = now + CHORE_INTERVAL_NS;
+      session_check_recorder();
+      devices_trim_pools(is_over);
+    }
+    pthread_mutex_unlock(&lock);
+    ring_prepare_pages(ring);
+    if (!is_over) sleep_ns(interval_ns);
+    else if (has_pending || submitted) sleep_ns(LEFTOVER_POLL_NS);
     else sem_wait(&alarm_bell);
   }
   pthread_mutex_unlock(&lock);

@@ -88,7 +88,10 @@ static void prefetch(const Timer *next) {
 Timer *device_take_timer(const Call *call, Device *device, bool needs_start) {
   pthread_mutex_lock(&device->pool_lock);
   Timer *timer = device->pool;
-  if (timer) device->pool = timer->next;
+  if (timer) {
+    device->pool = timer->next;
+    if (--device->pooled_count < device->spare_count) device->spare_count = device->pooled_count;
+  }
   prefetch(device->pool);
   pthread_mutex_unlock(&device->pool_lock);
   if (!timer) {
@@ -105,22 +108,50 @@ Timer *device_take_timer(const Call *call, Device *device, bool needs_start) {
   return NULL;
 }
 
-// Events are kept, not destroyed: hipEventDestroy reads the stream last recorded on, which the program may be
-// destroying at that moment.
 void device_return_timer(Timer *timer) {
   Device *device = timer->device;
   pthread_mutex_lock(&device->pool_lock);
   timer->next = device->pool;
   device->pool = timer;
+  device->pooled_count++;
   pthread_mutex_unlock(&device->pool_lock);
 }
 
-void devices_break_chains(void) {
-  Device *device;
-  for (size_t each = 0; runtime_at(each); each++)
-    for (size_t index = 0; index < MAX_DEVICES && (device = runtime_at(each)->devices[index]); index++)
-      device->chained_stream = NULL;
+static void free_timer(Timer *timer) {
+  Device *device = timer->device;
+  GpuEvent events[] = {timer->start, timer->end};
+  for (int index = 0; index < 2 && timer->life == device->life; index++) {
+    // hipEventDestroy reads the stream last recorded on, which the program may be destroying at that moment.
+    if (events[index] && (!timer->was_on_stream || clock_take_over(device, events[index])))
+      device->runtime->destroy_event(events[index]);
+  }
+  device->timer_count--;
+  free(timer->reports);
+  free(timer);
 }
+
+// An idle event keeps its last command alive, and with it a signal and a whole block of the runtime's commands.
+static void trim_pool(Device *device, bool all) {
+  pthread_mutex_lock(&device->pool_lock);
+  device->pooled_count = all ? 0 : device->pooled_count - device->spare_count;
+  device->spare_count = device->pooled_count;
+  Timer **link = &device->pool;
+  for (uint32_t kept = 0; kept < device->pooled_count; kept++) link = &(*link)->next;
+  Timer *spare = *link;
+  *link = NULL;
+  pthread_mutex_unlock(&device->pool_lock);
+  for (Timer *next; spare; spare = next) {
+    next = spare->next;
+    free_timer(spare);
+  }
+}
+
+#define FOR_EACH_DEVICE(device) \
+  for (size_t each = 0, index; index = 0, runtime_at(each); each++) \
+    for (Device *device; index < MAX_DEVICES && (device = runtime_at(each)->devices[index]); index++)
+
+void devices_trim_pools(bool all) { FOR_EACH_DEVICE(device) trim_pool(device, all); }
+void devices_break_chains(void) { FOR_EACH_DEVICE(device) device->chained_stream = NULL; }
 
 static void destroy_events(Device *device) {
   Runtime *runtime = device->runtime;

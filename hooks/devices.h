@@ -14,6 +14,7 @@ typedef struct Timer {
   Device *device;
   Stream *stream;
   GpuEvent start, end;  // start is made when first needed
+  bool was_on_stream;   // one of them was recorded on a stream of the program's
   uint32_t life;        // of the device when the events were made
   struct {
     uint64_t ticket;
@@ -48,6 +49,7 @@ struct Device {
   _Atomic(Stream *) chained_stream;
   pthread_mutex_t pool_lock;
   Timer *pool;
+  uint32_t pooled_count, spare_count;  // spare: the least that were pooled since the last trim
   _Atomic uint32_t timer_count;
   // Any completed event that an Ext launch bound: measured from it, a bound event gives its kernel's own duration.
   _Atomic(GpuEvent) bound_reference;
@@ -60,4 +62,6 @@ void device_announce(Device *device, uint16_t epoch);
 // NULL if too much work is in flight, or no event can be made.
 Timer *device_take_timer(const Call *call, Device *device, bool needs_start);
 void device_return_timer(Timer *timer);
+// Frees the timers that went unused since the last call, or all. For the collector.
+void devices_trim_pools(bool all);
 void devices_break_chains(void);

@@ -66,6 +66,7 @@ void work_begin(Call *call, Work *work) {
   Timer *timer = work->timer = device_take_timer(call, device, needs_start);
   if (!timer) return work_abandon_timer(work);
   timer->stream = stream;
+  timer->was_on_stream |= !is_bound;
   timer->use = (typeof(timer->use)){
     .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
     .is_bound = is_bound,

@@ -1,6 +1,8 @@
 // Prints the CPU time that a launch costs its own thread, in ns. benchmarks/recording.py runs it.
 //   launch_cost STREAMS THREADS DEVICES KERNELS WAIT_EVERY, then a line on stdin for each measurement:
-//   "plain N" or "pair N" for N launches, the latter each between two hipEventRecord calls.
+//   "plain N" for N launches; "pair N" for each between two hipEventRecord calls; "bound N" for each with a stop event.
+#include <hip/hip_ext.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,14 +30,16 @@ struct Lane {
   int device, wait_every;
   size_t turn = 0;
 
-  void launch(hipStream_t stream) {
+  void launch(hipStream_t stream, hipEvent_t stop) {
     int* out = nullptr;
     void* arguments[] = {&out};
-    if (functions.empty()) work<<<1, 64, 0, stream>>>(out);
+    if (stop) CHECK(hipExtLaunchKernel(reinterpret_cast<void*>(work), 1, 64, arguments, 0, stream, nullptr, stop, 0));
+    else if (functions.empty()) work<<<1, 64, 0, stream>>>(out);
     else CHECK(hipModuleLaunchKernel(functions[turn % functions.size()], 1, 1, 1, 64, 1, 1, 0, stream, arguments, nullptr));
   }
 
-  void measure(bool pair, long launches) {
+  void measure(const std::string& mode, long launches) {
+    const bool pair = mode == "pair", bound = mode == "bound";
     CHECK(hipSetDevice(device));
     bursts_ns.clear();
     for (long done = 0; done < launches; done += BURST) {
@@ -43,7 +47,7 @@ struct Lane {
       for (int i = 0; i < BURST; i++, turn++) {
         const hipStream_t stream = streams[turn % streams.size()];
         if (pair) CHECK(hipEventRecord(events[2 * i], stream));
-        launch(stream);
+        launch(stream, bound ? events[i] : nullptr);
         if (pair) CHECK(hipEventRecord(events[2 * i + 1], stream));
         if (!wait_every) continue;
         waited_ns -= thread_ns();
@@ -55,6 +59,23 @@ struct Lane {
     }
   }
 };
+
+// A real GPU never shares the launching thread's cache. Left to the scheduler the virtual one sometimes does, which
+// changes a launch's cost threefold from one process to the next.
+static void keep_other_threads_off_this_core() {
+  static cpu_set_t own, others;
+  if (!CPU_COUNT(&own)) {
+    sched_getaffinity(0, sizeof others, &others);
+    int first = 0;
+    while (!CPU_ISSET(first, &others)) first++;
+    CPU_SET(first, &own);
+    if (CPU_COUNT(&others) > 1) CPU_CLR(first, &others);
+  }
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    const pid_t tid = std::stoi(task.path().filename());
+    sched_setaffinity(tid, sizeof own, tid == getpid() ? &own : &others);
+  }
+}
 
 int main(int, char** argv) {
   const int streams = atoi(argv[1]), devices = atoi(argv[3]), kernels = atoi(argv[4]);
@@ -73,10 +94,11 @@ int main(int, char** argv) {
   fflush(stdout);
   std::string mode;
   for (long launches; std::cin >> mode >> launches; fflush(stdout)) {
+    if (lanes.size() == 1) keep_other_threads_off_this_core();
     std::vector<std::thread> threads;
     for (size_t index = 1; index < lanes.size(); index++)
-      threads.emplace_back(&Lane::measure, &lanes[index], mode == "pair", launches / lanes.size());
-    lanes[0].measure(mode == "pair", launches / lanes.size());
+      threads.emplace_back(&Lane::measure, &lanes[index], mode, launches / lanes.size());
+    lanes[0].measure(mode, launches / lanes.size());
     for (auto& thread : threads) thread.join();
     std::vector<double> all;
     for (const Lane& lane : lanes) all.insert(all.end(), lane.bursts_ns.begin(), lane.bursts_ns.end());
