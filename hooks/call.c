@@ -31,7 +31,7 @@ void call_dispatch(Hook *hook, Call *call) {
   call->result = 0;
   // At a forked child's exit this call would wait for our stream, which nothing there can finish.
   if (is_silent && hook->entry->handle == on_unregister_binary) return;
-  if (thread->inside || is_silent) return forward(call);
+  if (is_silent) return forward(call);
   thread->inside = true;
   bool is_always = hook->entry->flags & ALWAYS;
   if (seeks_recorder && !is_always) session_seek_recorder();

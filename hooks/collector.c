@@ -8,8 +8,8 @@
 #include "results.h"
 #include "session.h"
 
-#define TIMERS_PER_POLL 96
-#define MIN_POLL_NS 100000
+#define TIMERS_PER_POLL 256
+#define MIN_POLL_NS 400000
 #define BUSY_POLL_NS 1000000
 #define IDLE_POLL_NS 5000000
 #define LEFTOVER_POLL_NS 50000000

@@ -23,8 +23,8 @@ Runtime *runtime_at(size_t index) { return index < runtime_count ? &runtimes[ind
 #define READS_CALLERS_FRAME __attribute__((no_sanitize("address")))
 
 __attribute__((noinline)) static Word enter(PARAMETERS, Hook *hook, void *site) {
-  if (!atomic_load_explicit(&ring->epoch, memory_order_relaxed) && !hook->always && !seeks_recorder)
-    return hook->original(ARGUMENTS);
+  bool is_wanted = atomic_load_explicit(&ring->epoch, memory_order_relaxed) || hook->always || seeks_recorder;
+  if (!is_wanted || this_thread.inside) return hook->original(ARGUMENTS);
   Call call;
   memcpy(call.argument, (Word[]){0, ARGUMENTS}, sizeof call.argument);
   call.site = site;
