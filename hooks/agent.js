@@ -98,12 +98,25 @@ function veneer(target, thunk) {
   return address;
 }
 
-// Returns the functions that are too short to hook. Frida patches the others when this thread leaves the script.
+// A small function can begin with a loop, which would jump into the middle of the patch.
+function loopsIntoStart(target) {
+  for (let address = target, count = 0; count < 16; count++) {
+    const { mnemonic, opStr, next } = Instruction.parse(address);
+    const isJump = mnemonic.startsWith('j'), isDirect = opStr.startsWith('0x');
+    if (isJump && isDirect && ptr(opStr).sub(target).sub(1).compare(ptr(4)) < 0) return true;
+    if (mnemonic === 'ret' || (isJump && !isDirect)) break;
+    address = next;
+  }
+  return false;
+}
+
+// Returns the functions that cannot be hooked. Frida patches the others when this thread leaves the script.
 function install() {
   const failed = [];
   for (const hook of plannedHooks()) {
     const target = hook.readPointer();
     try {
+      if (loopsIntoStart(target)) throw new Error('a loop in the way');
       const near = veneer(target, hook.add(8).readPointer());
       const redirect = { target, redirectSpaceHint: 5, writeRedirect: ({ writer }) => writer.putJmpAddress(near) };
       hook.add(16).writePointer(Interceptor.replaceFast(redirect, near));

@@ -84,13 +84,15 @@ class Decoder:
         replay_tickets = raw["link"][in_graph].astype(np.int64)
         self._follow_links(raw, tickets, rows, events)
         raw["link"][in_graph] = 0
+        # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
+        status = raw["status"].copy()
+        raw["status"] = 0
         kept = np.empty((_END_NS + 1, len(raw)), np.int64)
         kept[:_TICKET] = self._ops_of(raw)
         kept[_TICKET], kept[_ROW] = tickets, rows
         kept[_START_NS] = self._times(raw["start_ns"])
         kept[_END_NS] = np.maximum(self._times(raw["end_ns"]), kept[_START_NS])
         events.op[:], events.call_start_ns[:], events.call_end_ns[:] = kept[[_OP, _START_NS, _END_NS]]
-        status = raw["status"]
         events.status[:] = np.where(
             (status == Status.TIMED) | (status >= len(Status)), Status.UNTIMED, status
         )

@@ -57,7 +57,7 @@ def _inject(pid: int) -> list[str]:
             agent.eternalize()
             caller.load()
             with frozen(pid, program_tids, [int(address, 16) for address in functions]):
-                too_short = caller.exports_sync.call_install(install)
+                unhooked = caller.exports_sync.call_install(install)
             caller.exports_sync.settle()
         finally:
             with contextlib.suppress(frida.InvalidOperationError, frida.TransportError):
@@ -77,7 +77,7 @@ def _inject(pid: int) -> list[str]:
     ) as error:
         reason = processes.plain_obstacle(pid) or f"Frida says: {error}. Try `hiptrace doctor`."
         raise _refusal(pid, reason) from error
-    return [f"These functions are too short to hook: {too_short}."] if too_short else []
+    return [f"These functions cannot be hooked, so their calls are missing: {unhooked}."] if unhooked else []
 
 
 def _own_functions(pid: int) -> dict[str, int]:

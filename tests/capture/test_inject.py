@@ -30,3 +30,18 @@ def test_a_blocking_call_goes_on_without_an_error():
         program.stdout.readline()
         hook(program.pid)
         assert program.communicate(b"abc")[0] == b"3\n"
+
+
+def test_a_function_that_begins_with_a_loop_is_left_unhooked(tmp_path):
+    source, library = tmp_path / "loop.s", tmp_path / "libroctx64.so"
+    source.write_text(
+        ".text\n.globl roctxRangeStop\n.type roctxRangeStop,@function\n"
+        "roctxRangeStop: xor %eax,%eax\n1: inc %eax\ndec %edi\njnz 1b\nret\n"
+    )
+    subprocess.run(["cc", "-shared", "-Wa,--noexecstack", source, "-o", library], check=True)
+    script = f"import ctypes; count = ctypes.CDLL('{library}').roctxRangeStop; input('\\n'); print(count(9))"
+    with subprocess.Popen([sys.executable, "-c", script], **PIPES) as program:
+        program.stdout.readline()
+        _, notes = hook(program.pid)
+        assert program.communicate(b"\n")[0] == b"9\n"
+    assert "roctxRangeStop" in notes[0]

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from hiptrace.trace.model import Status
@@ -77,6 +78,9 @@ def test_an_overhead_budget_times_a_fair_sample_and_counts_all(lab):
     recording = lab.record("steps", *["tick=2000", "sync"] * 20, "tock", "sync", options=["--overhead", "1"])
     assert recording.count() == recording.count(Status.TIMED) + recording.count(Status.SAMPLED_OUT) == 40_001
     assert 20 <= recording.count(Status.TIMED) < 20_000
+    events = recording.trace.events
+    is_sampled_out = events.status == Status.SAMPLED_OUT
+    assert np.isin(events.op[is_sampled_out], events.op[events.status == Status.TIMED]).mean() > 0.5
     assert recording.names()["tock"] == 1, "a rare kernel must not be sampled away"
     tick = json.loads(lab.hiptrace("stats", lab.output, "--json").finish().output)["kernels"][0]
     true_ns = sum(each.duration_ns for each in rig.read_kernels(lab.log) if each.name == "tick")
