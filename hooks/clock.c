@@ -9,6 +9,7 @@
 #define BOUND_REFRESH_NS 250000000
 #define MARKER_REFRESH_NS 40000000
 #define MAX_ANCHOR_WAIT_NS 50000000
+#define MAX_LEAST_CALL_NS 2000
 #define PROBE_SPACING_NS 8000
 #define PROBE_TOLERANCE_NS 700
 #define CALIBRATION_MARKERS 16
@@ -48,8 +49,12 @@ static bool send_probes(Device *device) {
   if (!clock->stream && runtime->create_stream(&clock->stream, NON_BLOCKING, HIGH_PRIORITY)) return false;
   for (int index = 0; index < ANCHOR_PROBES; index++) {
     while (index && now_ns() < clock->probe_host_ns[index - 1] + PROBE_SPACING_NS) continue;
+    int64_t before_ns = now_ns();
     if (!record(device, &clock->probes[index])) return false;
-    clock->probe_host_ns[index] = now_ns();
+    int64_t call_ns = now_ns() - before_ns;
+    clock->least_call_ns = earlier(call_ns, clock->least_call_ns ?: MAX_LEAST_CALL_NS);
+    // A slow call may have lost its time after submitting. Capped, a probe's time can only be too early.
+    clock->probe_host_ns[index] = before_ns + earlier(call_ns, clock->least_call_ns * 3 / 2);
   }
   return true;
 }
@@ -75,8 +80,9 @@ static int adopt_probes(Device *device) {
   int64_t error_ns = spacing_ns - (host_ns - clock->probe_host_ns[ANCHOR_PROBES - 2]);
   bool was_prompt = error_ns > -PROBE_TOLERANCE_NS && error_ns < PROBE_TOLERANCE_NS;
   int64_t refresh_ns = device->runtime->binds ? BOUND_REFRESH_NS : MARKER_REFRESH_NS;
-  // A loose tie is better than none, and than one that the clocks have long drifted from.
-  if (was_prompt || !clock->anchor || host_ns - clock->tied_ns > 25 * refresh_ns) {
+  // A loose tie is better than none, and than one that it shows to be early, and than one long drifted from.
+  if (was_prompt || !clock->anchor || host_ns - gpu_ns > clock->host_minus_gpu_ns ||
+      host_ns - clock->tied_ns > 25 * refresh_ns) {
     clock->host_minus_gpu_ns = was_prompt ? steady_tie(clock, host_ns - gpu_ns, host_ns) : host_ns - gpu_ns;
     clock->tied_ns = host_ns;
   }
@@ -101,6 +107,11 @@ bool clock_is_ready(Device *device, int64_t now) {
   if (clock->is_probing) clock->is_probing = adopt_probes(device) == NOT_READY;
   if (!clock->is_probing) return clock->due_ns || clock->has_failed;
   return clock->anchor && (!clock->is_stale || now - clock->probe_host_ns[0] > MAX_ANCHOR_WAIT_NS);
+}
+
+void clock_saw_marker(Device *device, int64_t before_call_ns, int64_t gpu_ns) {
+  Clock *clock = &device->clock;
+  clock->host_minus_gpu_ns = later(clock->host_minus_gpu_ns, before_call_ns + clock->least_call_ns - gpu_ns);
 }
 
 void clock_saw_adjacent_markers(Device *device, int64_t distance_ns) {

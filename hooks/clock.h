@@ -16,7 +16,7 @@ typedef struct {
   int64_t host_minus_gpu_ns;
   int64_t tied_ns, due_ns;  // host times: of the last tie, and of the next attempt
   GpuEvent probes[ANCHOR_PROBES];
-  int64_t probe_host_ns[ANCHOR_PROBES];
+  int64_t probe_host_ns[ANCHOR_PROBES], least_call_ns;
   bool is_probing, is_stale, is_calibrated, has_failed;
   int64_t ties_ns[RECENT_TIES];
   int tie_count, attempts;
@@ -29,6 +29,8 @@ bool clock_is_ready(Device *device, int64_t now);
 int clock_read(Device *device, GpuEvent event, int64_t *gpu_ns);
 int clock_distance(Device *device, GpuEvent from, GpuEvent to, int64_t *distance_ns);
 int64_t clock_marker_ns(Device *device);
+// No marker runs before the call that submits it, which corrects a tie whose anchor had to wait.
+void clock_saw_marker(Device *device, int64_t before_call_ns, int64_t gpu_ns);
 void clock_saw_adjacent_markers(Device *device, int64_t distance_ns);
 // Records an event on the clock's own stream. False if there is none.
 bool clock_take_over(Device *device, GpuEvent event);

@@ -20,6 +20,7 @@ typedef struct Timer {
     uint64_t ticket;
     int64_t call_start_ns;
     int64_t submit_ns;  // the GPU cannot have begun before this
+    int64_t opened_ns;               // just before the start marker
     int64_t call_end_ns, marked_ns;  // marked: when the end marker had been submitted
     uint32_t stream_id;
     uint16_t epoch, shape;

@@ -124,6 +124,7 @@ static const char *error_name(Runtime *runtime, int error) {
 
 const Platform hip_platform = {
   .name = "hip", .entries = hip_entries, .per_thread_suffixes = {"_spt"}, .has_call_sites = true,
+  .after_submit_ns = 300,  // measured on the real runtimes, against the virtual GPU's doorbell
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .describe_device = describe_device, .describe_function = describe_function, .memory_at = memory_at,
   .error_name = error_name,

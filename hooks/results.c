@@ -48,8 +48,10 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   Device *device = timer->device;
   Stream *stream = timer->stream;
   int64_t marker_ns = timer->use.is_bound ? 0 : clock_marker_ns(device), before_ns = stream->last_marker_gpu_ns;
+  if (!timer->use.is_bound) clock_saw_marker(device, timer->use.call_end_ns, end_ns);
   if (timer->use.has_start) {
     if (clock_read(device, timer->start, &before_ns)) return (Interval){0};
+    if (!timer->use.is_bound) clock_saw_marker(device, timer->use.opened_ns, before_ns);
     if (timer->use.is_ordered && stream->last_was_marker)
       clock_saw_adjacent_markers(device, before_ns - stream->last_marker_gpu_ns);
   } else if (before_ns == INT64_MIN) {

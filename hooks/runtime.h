@@ -66,6 +66,7 @@ typedef struct {
   bool has_call_sites;                   // the caller is the program, and not a runtime in between
   // How long a device takes to start work on a busy and an idle stream, in hundredths of what a marker takes.
   int busy_gap_percent, busy_fill_gap_percent, idle_gap_percent;
+  int after_submit_ns;                   // how much longer than a marker's a launch call goes on after submitting
   void (*import)(Runtime *, Finder *);   // must not call the runtime, which may not be initialised
   void (*start)(Runtime *);              // at the program's first call: sets version, title and methods
   // A context owns events and streams: it is a device's ordinal + 1 in HIP, a CUcontext in CUDA, 0 if unknown.

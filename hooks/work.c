@@ -71,8 +71,9 @@ void work_begin(Call *call, Work *work) {
     .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
     .is_bound = is_bound,
     .has_start = needs_start, .is_ordered = work->holds_lock && !work->may_overtake};
-  if (needs_start && !is_bound && !succeeded(call, call->runtime->record_event(timer->start, work->handle)))
-    work_abandon_timer(work);
+  if (!needs_start || is_bound) return;
+  timer->use.opened_ns = now_ns();
+  if (!succeeded(call, call->runtime->record_event(timer->start, work->handle))) work_abandon_timer(work);
 }
 
 void work_end(Call *call, Work *work) {
@@ -97,7 +98,9 @@ void work_close(Call *call, Work *work) {
   if (timer) {
     timer->use.ticket = ticket;
     timer->use.call_start_ns = call->start_ns;
-    timer->use.submit_ns = work->waits_inside || call->runtime->launches_block ? call->start_ns : call->end_ns;
+    timer->use.submit_ns = work->waits_inside || call->runtime->launches_block
+                             ? call->start_ns
+                             : later(call->start_ns, call->end_ns - call->runtime->platform->after_submit_ns);
     if (work->holds_lock) {
       stream->last_submit_ns = call->end_ns;
       if (timer->use.is_bound) stream->bound_id = stream->id;

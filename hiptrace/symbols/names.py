@@ -95,7 +95,7 @@ _DULL_WORDS = frozenset(
 
 def kernel_name(text: str) -> Name:
     """Takes a symbol, mangled or not, or a name that another tool has demangled."""
-    symbol = without_stub(without_suffix(text))
+    symbol = without_stub(without_suffix(text)) or text
     full, short = _describe(symbol)
     return Name(symbol, full, short)
 
