@@ -1,5 +1,6 @@
 #include "devices.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,6 +9,7 @@
 #include "streams.h"
 
 #define MAX_TIMERS (1u << 18)
+#define LARGE_BACKLOG 500
 #define RELEASE_WAIT_NS 500000
 
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -140,10 +142,14 @@ static void trim_pool(Device *device, bool all) {
   Timer *spare = *link;
   *link = NULL;
   pthread_mutex_unlock(&device->pool_lock);
-  for (Timer *next; spare; spare = next) {
+  static uint64_t freed_count;
+  for (Timer *next; spare; spare = next, freed_count++) {
     next = spare->next;
     free_timer(spare);
   }
+  // A backlog takes kilobytes a launch from the heap, which would otherwise keep them after the recording.
+  if (all && freed_count > LARGE_BACKLOG) malloc_trim(0);
+  if (all) freed_count = 0;
 }
 
 #define FOR_EACH_DEVICE(device) \

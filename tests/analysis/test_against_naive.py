@@ -77,8 +77,11 @@ def test_percentiles_are_numpys_at_any_width_of_key(pairs, scale):
     found = distributions(group, values * scale, 5)
     for index in set(group.tolist()):
         for percent in (0, 50, 99, 100):
+            # numpy's answer is a float, which past 2**53 is coarser than ours.
             expected = np.percentile(values[group == index] * float(scale), percent)
-            assert found.percentile(percent)[index] == pytest.approx(expected, abs=0.51)
+            assert found.percentile(percent)[index] == pytest.approx(
+                expected, abs=0.5 + 2 * np.spacing(expected)
+            )
     assert found.count.tolist() == np.bincount(group, minlength=5).tolist()
 
 

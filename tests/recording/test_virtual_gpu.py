@@ -3,6 +3,7 @@
 import signal
 import time
 from collections import Counter
+from itertools import pairwise
 
 import psutil
 
@@ -49,7 +50,8 @@ def test_its_memory_is_flat(lab):
     del lab.environment["VGPU_LOG"]
     program = lab.start("steps").ready()
     sizes = []
-    for _ in range(2):
+    for _ in range(4):
         program.step(*["flood=5000", "sync", "streams=20"] * 20)
         sizes.append(psutil.Process(program.pid).memory_info().rss)
-    assert sizes[1] - sizes[0] < 2 << 20
+    # A leak shows in every round. The heap takes a single step if the runtime's handler falls behind.
+    assert sorted(after - before for before, after in pairwise(sizes))[1] < 2 << 20
