@@ -112,6 +112,7 @@ def launch(folder: Path) -> None:
         cost = added_ns(
             {
                 "untraced": (Launcher(runtime), "plain"),
+                "untraced again": (Launcher(runtime), "plain"),
                 "pair": (Launcher(runtime), "pair"),
                 "bound": (Launcher(runtime), "bound" if runtime == rig.HIP_6 else "pair"),
                 "hook": (Launcher(runtime, *_traced(folder / "hook", "--no-timing")), "plain"),
@@ -122,6 +123,7 @@ def launch(folder: Path) -> None:
         )
         heading(f"Host time of a launch on HIP {runtime}")
         untraced, pair = ("untraced launch", cost["untraced"]), ("hipEventRecord pair", cost["pair"])
+        figure("noise: two untraced processes differ by", abs(cost["untraced again"]), "ns")
         figure("the hook alone adds (--no-timing)", cost["hook"], "ns", beside=untraced, at_most=150)
         target = 0.75 * cost["pair"] if runtime == rig.HIP_6 else None
         figure("a timed launch adds", cost["timed"], "ns", beside=pair, at_most=target)
