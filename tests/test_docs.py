@@ -73,7 +73,8 @@ def test_commands(page, folder):
             words = shlex.split(line.replace("PID", str(target.pid)), comments=True)
             if words[0] == "make":
                 subprocess.run([*words, "--dry-run"], cwd=rig.ROOT, stdout=subprocess.DEVNULL, check=True)
-            elif words != ["pip", "install", "."]:  # tests/recording/test_install.py runs that one.
+            # tests/recording/test_install.py runs the first, and tests/gui has the second's start page.
+            elif words not in (["pip", "install", "."], ["hiptrace", "view"]):
                 assert words[0] == "hiptrace"
                 if words[1] == "view" and "--screenshot" not in words:
                     words += ["--screenshot", f"{number}.png"]
