@@ -75,7 +75,7 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
         while recorder.step() and recorder.sources and not stops:
             refresh()
     recorder.finish(_LOOKUP_WAIT_S)
-    recording.explain_if_empty(recorder, request)
+    recording.explain_if_empty(recorder, request, is_attach=True)
     recorder.close()
     recording.conclude(recorder, destination, request)
     sys.exit(2 if refused or recorder.failure else 0)

@@ -172,7 +172,7 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
         say(f"wrote {path}." + f" Next: {commands}" * bool(recorder.store.event_count))
 
 
-def explain_if_empty(recorder: Recorder, request: Request) -> None:
+def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -> None:
     from hiptrace.analysis.units import count
 
     store, options = recorder.store, request.options
@@ -187,6 +187,11 @@ def explain_if_empty(recorder: Recorder, request: Request) -> None:
         )
     elif options.paused or options.delay_s:
         reason = "none ran while recording was on. Check --delay, and that --paused meets a hipProfilerStart."
+    elif is_attach:
+        reason = (
+            "the program launched none while it was traced. If it hangs on earlier work, start it with "
+            "`hiptrace run` and press Ctrl+C when it does: the summary then names the kernel."
+        )
     elif not store.catalog.processes:
         reason = (
             "no HIP or CUDA call was seen. If the program defines HIP's entry points itself, the optimiser "

@@ -88,7 +88,7 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ha
     if survivors := [str(each.pid) for each in recorder.sources.values() if not each.has_ended]:
         recorder.store.note(f"Still running when the recording ended: {', '.join(survivors)}.")
     recorder.finish(_LOOKUP_WAIT_S)
-    recording.explain_if_empty(recorder, request)
+    recording.explain_if_empty(recorder, request, is_attach=False)
     recorder.close()
     # The program's last words come before ours, unless the user asked to stop now or must know of a failure.
     if not stops and not recorder.failure:

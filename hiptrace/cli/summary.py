@@ -133,8 +133,9 @@ def _activity(summary: Summary) -> Iterator[str]:
                 "was not seen, and is not in the kernel table"
             )
     for title, rows in (("Waits", summary.waits), ("Module loads", summary.loads)):
-        if rows:
-            yield f"{title}: " + ", ".join(f"{_total(row)} in {count(row.calls)} {row.name}" for row in rows)
+        # A call that never returned has no time, and is listed with the trouble.
+        if parts := [f"{_total(row)} in {count(row.calls)} {row.name}" for row in rows if row.timed]:
+            yield f"{title}: {', '.join(parts)}"
     yield from _some(
         [
             f"Memory, {memory.where}: peak {size(memory.peak_bytes)}, "
