@@ -110,7 +110,7 @@ function loopsIntoStart(target) {
   return false;
 }
 
-// Returns the functions that cannot be hooked. Frida patches the others when this thread leaves the script.
+// Returns the functions that cannot be hooked.
 function install() {
   const failed = [];
   for (const hook of plannedHooks()) {
@@ -125,26 +125,28 @@ function install() {
     }
   }
   installedCount = plannedCount;
+  // Otherwise Frida patches only once no thread is in any script, and the program may have gone on by then.
+  Interceptor.flush();
   return failed;
 }
 
-let installReport;
-const installAndWatch = new NativeCallback(() => {
-  installReport = text(install().join(', '));
-  setImmediate(() => Process.attachModuleObserver({
+let report;
+const remote = run => new NativeCallback(() => (report = text(run() ?? '')), 'pointer', []);
+const remoteInstall = remote(() => install().join(', '));
+const remoteWatch = remote(() => {
+  Process.attachModuleObserver({
     onAdded(module) {
       if (planModule(module)) install();
     },
     onRemoved: () => forgetAddresses(),
-  }));
-  return installReport;
-}, 'pointer', []);
+  });
+});
 
 // Unloading a script frees its trampolines under the threads that are in them, so this one is made eternal before it
 // patches anything. That ends its RPC, so a second copy of it then calls the first.
 rpc.exports = {
   // ownFunctions: the link-time addresses of the HIP entry points that the executable defines itself.
-  // Returns the functions to be patched and the address to call for that, or null if the process had the hooks already.
+  // Returns the functions to be patched and the two addresses to call next, or null if the process had the hooks already.
   prepare(ownFunctions, bytes) {
     const resident = Process.enumerateModules().find(isOurLibrary);
     library = resident ? dlopen(text(resident.path), RTLD_LAZY | RTLD_NOLOAD) : loadLibrary(bytes);
@@ -161,11 +163,8 @@ rpc.exports = {
       const bias = base.add(16).readU16() === 2 /* ET_EXEC */ ? NULL : base;
       planRuntime('hip', new Map(own.map(([name, address]) => [name, bias.add(address)])));
     }
-    return [plannedHooks().map(hook => hook.readPointer()), installAndWatch];
+    return [plannedHooks().map(hook => hook.readPointer()), remoteInstall, remoteWatch];
   },
 
-  callInstall: address => new NativeFunction(ptr(address), 'pointer', [])().readUtf8String(),
-
-  // Resolves once all that was put off has run.
-  settle: () => new Promise(resolve => setTimeout(resolve)),
+  runAt: address => new NativeFunction(ptr(address), 'pointer', [])().readUtf8String(),
 };

@@ -53,12 +53,12 @@ def _inject(pid: int) -> list[str]:
             plan = agent.exports_sync.prepare(own_functions, (_HERE / "libhiptrace.so").read_bytes())
             if plan is None:
                 return []
-            functions, install = plan
+            functions, install, watch = plan
             agent.eternalize()
             caller.load()
             with frozen(pid, program_tids, [int(address, 16) for address in functions]):
-                unhooked = caller.exports_sync.call_install(install)
-            caller.exports_sync.settle()
+                unhooked = caller.exports_sync.run_at(install)
+            caller.exports_sync.run_at(watch)
         finally:
             with contextlib.suppress(frida.InvalidOperationError, frida.TransportError):
                 session.detach()
