@@ -20,7 +20,7 @@ HIP_7_PROGRAMS := steps launches observer graphs module.hsaco
 HEADERS := $(wildcard samples/*.h samples/advice/*.h)
 
 samples: $(foreach runtime,$(RUNTIMES),$(addprefix $(runtime)/bin/,$(PROGRAMS) $(VARIANTS))) \
-		$(HIP_7_PROGRAMS:%=build/hip-7/bin/%) build/without_hip/outlined build/without_hip/inlined
+		$(HIP_7_PROGRAMS:%=build/hip-7/bin/%) build/without_hip/outlined build/without_hip/inlined build/canary
 	@:
 
 build/virtual_gpu/%.o: samples/virtual_gpu/%.cpp $(wildcard samples/virtual_gpu/*.h)
@@ -112,6 +112,9 @@ build/without_hip/%: samples/without_hip/without_hip.hip
 	mkdir -p $(@D) && clang++-15 -x hip -nogpuinc -nogpulib --offload-arch=gfx90a -fhip-new-launch-api -O2 -g \
 		$(WARNINGS) $(if $(filter inlined,$*),-DINLINED) -c $< -o $@.o
 	$(CXX) $@.o -o $@
+
+build/canary: samples/canary.c
+	mkdir -p $(@D) && $(CC) -O2 -g -D_GNU_SOURCE -pthread $(WARNINGS) $< -o $@
 
 build/native/%: samples/%.hip $(HEADERS) | build/native/module.hsaco
 	$(HIPCC) $(HIP_FLAGS) $< -o $@

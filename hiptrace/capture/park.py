@@ -35,7 +35,14 @@ _MOVES = {
     "r11": 0xBB49,
 }
 _SYSCALL, _JUMP_THROUGH_NEXT_WORD = b"\x0f\x05", b"\xff\x25\0\0\0\0"
-_CODE_BYTES, _ROOM_BYTES = 88, 128
+# Frida restores only the integer registers, so the thread saves the others below its red zone.
+_SAVE_STATE = bytes.fromhex(
+    "488d642480 9c 55 4889e5 4881ec00400000 4883e4c0"  # A frame of 16 KiB, aligned to 64 bytes.
+    "fc 488dbc2400020000 31c0 b940000000 f3aa"  # XSAVE's header must be zero.
+    "83c8ff 83caff 480fae2424"  # xsave
+)
+_RESTORE_STATE = bytes.fromhex("83c8ff 83caff 480fae2c24 c9 9d 488da42480000000")
+_CODE_BYTES, _ROOM_BYTES = 232, 256
 _MAX_WAIT_S = 3
 _MAX_LOADING_S, _LOADING_POLL_S = 60, 0.002
 
@@ -78,11 +85,8 @@ def _try_to_park(pid: int) -> bool:
     if not (thread := StoppedThread.where(pid, is_safe)):
         return True
     is_free = not is_loading()
-    if is_free and room and thread.write(room, _detour(thread.registers)):
-        registers = thread.registers
-        registers.rip, registers.rax, registers.orig_rax = room, _SIGTIMEDWAIT, -1
-        registers.rdi, registers.rsi, registers.r10 = room + _CODE_BYTES, 0, 8
-        registers.rdx = room + _CODE_BYTES + 8
+    if is_free and room and thread.write(room, _detour(thread.registers, room)):
+        thread.registers.rip, thread.registers.orig_rax = room, -1
     thread.resume()
     return is_free
 
@@ -100,13 +104,19 @@ def _find_room(pid: int, code_ends: list[int]) -> int | None:
     return next((end - _ROOM_BYTES for end in ends), None)
 
 
-def _detour(registers: Registers) -> bytes:
+def _detour(registers: Registers, room: int) -> bytes:
     """The system call, the registers restored, a jump back; then an empty signal set and a timeout."""
     saved, back = {name: getattr(registers, name) for name in _MOVES}, registers.rip
     if registers.orig_rax >= 0 and registers.rax in (*_RESTARTS, _RESTARTS_FROM_BLOCK):
         # As the kernel would have done: make the interrupted call again.
         saved["rax"] = registers.orig_rax if registers.rax in _RESTARTS else _RESTART_SYSCALL
         back -= len(_SYSCALL)
-    moves = b"".join(struct.pack("<Hq", opcode, saved[name]) for name, opcode in _MOVES.items())
-    code = _SYSCALL + moves + _JUMP_THROUGH_NEXT_WORD + struct.pack("<q", back)
+    signals = room + _CODE_BYTES
+    wait = _moves({"rax": _SIGTIMEDWAIT, "rdi": signals, "rsi": 0, "rdx": signals + 8, "r10": 8}) + _SYSCALL
+    jump = _JUMP_THROUGH_NEXT_WORD + struct.pack("<q", back)
+    code = _SAVE_STATE + wait + _RESTORE_STATE + _moves(saved) + jump
     return code.ljust(_CODE_BYTES, b"\0") + struct.pack("<3q", 0, _MAX_WAIT_S, 0)
+
+
+def _moves(values: dict[str, int]) -> bytes:
+    return b"".join(struct.pack("<Hq", _MOVES[name], value) for name, value in values.items())

@@ -5,8 +5,16 @@ import sys
 from pathlib import Path
 
 from hiptrace.capture.inject import hook
+from tests import rig
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+
+def test_the_interrupted_thread_keeps_all_its_registers():
+    with subprocess.Popen([rig.built(rig.BUILD / "canary"), "registers"], **PIPES) as canary:
+        canary.stdout.readline()
+        hook(canary.pid)
+        assert canary.communicate()[0].startswith(b"intact")
 
 
 def test_a_process_inside_malloc_does_not_deadlock(tmp_path):
