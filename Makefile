@@ -8,7 +8,7 @@ PYTHON ?= python3
 MICROMAMBA ?= micromamba
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-PACKAGES := build-essential python3-dev python3-venv git hipcc libamdhip64-dev libhsa-runtime-dev \
+PACKAGES := build-essential python3-dev python3-venv git gdb strace hipcc libamdhip64-dev libhsa-runtime-dev \
 	clang-15 rocm-device-libs openmpi-bin default-jdk-headless xvfb xauth fonts-dejavu-core libegl1 libgl1 \
 	libglib2.0-0 libdbus-1-3 libfontconfig1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-image0 \
 	libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0
@@ -69,7 +69,7 @@ build/venv.done: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet setuptools --editable '.[dev]'
 	@mkdir -p $(@D) && touch $@
 
-build/hooks.done: build/venv.done $(wildcard setup.py hooks/*)
+build/hooks.done: build/venv.done $(wildcard setup.py hooks/* hooks/*/*)
 	$(if $(wildcard setup.py),$(BIN)/python setup.py --quiet build_ext --inplace --force)
 	@touch $@
 

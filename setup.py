@@ -1,4 +1,4 @@
-"""Builds what runs inside the traced process. The two libraries are plain C and never touch Python."""
+"""Builds what runs inside the traced process. The libraries are plain C and never touch Python."""
 
 import os
 import shlex
@@ -13,17 +13,17 @@ FLAGS = [
     *shlex.split(os.environ.get("HIPTRACE_CFLAGS", "")),
 ]
 HOOKS = Path("hooks")
-GATE = HOOKS / "gate.c"
+STUB = HOOKS / "entry" / "stub.S"
 
 
 def library(name: str, sources: list[Path]) -> Extension:
     return Extension(
         f"hiptrace.capture.{name}",
         sorted(map(str, sources)),
-        depends=sorted(map(str, HOOKS.glob("*.h"))),
+        depends=sorted(map(str, HOOKS.rglob("*.h"))),
         libraries=["dl"],
         extra_compile_args=[*FLAGS, "-flto"],
-        extra_link_args=[*FLAGS, "-flto=auto", "-Wl,-z,now"],
+        extra_link_args=[*FLAGS, "-flto=auto", "-Wl,-z,now,-z,nodelete,-Bsymbolic"],
         py_limited_api=True,
     )
 
@@ -32,17 +32,13 @@ class BuildHooks(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return str(Path(*fullname.split("."))) + ".so"
 
-    def run(self) -> None:
-        super().run()
-        folder = Path(self.get_ext_fullpath("hiptrace.capture.libhiptrace")).parent
-        self.copy_file(str(HOOKS / "agent.js"), str(folder / "agent.js"))
+    def build_extensions(self) -> None:
+        self.compiler.src_extensions = [*self.compiler.src_extensions, STUB.suffix]
+        super().build_extensions()
 
 
 setup(
-    ext_modules=[
-        library("libhiptrace", [path for path in HOOKS.glob("*.c") if path != GATE]),
-        library("libhiptrace-gate", [GATE]),
-    ],
+    ext_modules=[library("libhiptrace", [*HOOKS.rglob("*.c"), STUB]), library("libhiptrace-stub", [STUB])],
     cmdclass={"build_ext": BuildHooks},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build": {"build_base": "build/python"}},
 )

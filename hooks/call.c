@@ -1,68 +1,81 @@
 // What every hooked call goes through.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "activity.h"
 #include "collector.h"
+#include "entry/resident.h"
 #include "names.h"
 #include "session.h"
 
+// The collector calls the runtime from now on, so a dlclose must not unmap it.
+static void keep_loaded(const Runtime *runtime) {
+  struct link_map *library;
+  if (dladdr1(runtime->some_code, &(Dl_info){0}, (void **)&library, RTLD_DL_LINKMAP) && *library->l_name)
+    dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 static void start_runtime(Runtime *runtime, uint16_t epoch) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&lock);
+  gpu_was_used = true;  // before the lock, which a child must never need
+  // Outside the lock, because the loader's own may be held by a constructor that is about to call the runtime.
   if (!runtime->started) {
-    runtime->platform->start(runtime);
+    keep_loaded(runtime);
     activity_prepare(runtime);
-    runtime->started = true;
   }
-  if (runtime->announced_epoch != epoch) {
+  pthread_mutex_lock(&lock);
+  if (!runtime->started) runtime->platform->start(runtime);
+  runtime->started = true;
+  uint32_t edition = session_edition(epoch);
+  if (runtime->announced_edition != edition) {
     ring_put_fact(ring, epoch, (Fact){.what = FACT_RUNTIME}, runtime->title, strlen(runtime->title));
     collector_wake();
-    runtime->announced_epoch = epoch;
+    runtime->announced_edition = edition;
   }
   pthread_mutex_unlock(&lock);
 }
 
-void call_dispatch(Hook *hook, Call *call) {
+void call_dispatch(Call *call) {
   Thread *thread = &this_thread;
-  Runtime *runtime = hook->runtime;
-  call->hook = hook;
-  call->result = 0;
-  // At a forked child's exit this call would wait for our stream, which nothing there can finish.
-  if (is_silent && hook->entry->handle == on_unregister_binary) return;
-  if (is_silent) return forward(call);
-  thread->inside = true;
-  bool is_always = hook->entry->flags & ALWAYS;
-  if (seeks_recorder && !is_always) session_seek_recorder();
-  call->entry = hook->entry;
-  call->runtime = runtime;
+  const Entry *entry = call->entry = call->hook->entry;
+  Runtime *runtime = call->runtime = call->hook->runtime;
+  thread->call = call->self = call;
+  bool is_always = entry->flags & ALWAYS;
+  if (seeks_recorder && !is_always) {
+    gate_pass();
+    seeks_recorder = false;
+  }
   call->thread = thread;
   call->epoch = (uint16_t)atomic_load_explicit(&ring->epoch, memory_order_acquire);
   call->error_was_pending = false;
-  if (call->epoch && thread->epoch != call->epoch && !is_always) session_join(thread, call->epoch);
-  if (hook->entry->flags & REPLAYS) activity_enter_replay(call);
+  uint32_t edition = session_edition(call->epoch);
+  if (call->epoch && thread->edition != edition && !is_always) session_join(thread, call->epoch);
+  if (entry->flags & REPLAYS) activity_enter_replay(call);
 
   if (is_always) {
-    hook->entry->handle(call);
-  } else if (!call->epoch || (ring->paused && !(hook->entry->flags & TRACKS))) {
+    entry->handle(call);
+  } else if (!call->epoch || (ring->paused && !(entry->flags & TRACKS))) {
     thread->launch_site = NULL;
     forward(call);
   } else {
-    if (runtime->announced_epoch != call->epoch && runtime->platform->start) start_runtime(runtime, call->epoch);
+    if (runtime->announced_edition != edition && runtime->platform->start) start_runtime(runtime, call->epoch);
     call->error_was_pending = runtime->has_sticky_errors && runtime->peek_error();
-    hook->entry->handle(call);
+    entry->handle(call);
   }
-  thread->replay.is_inside = thread->inside = false;
+  thread->replay.is_inside = false;
+  thread->call = NULL;
 }
 
 static uint16_t api_id(Hook *hook, uint16_t epoch) {
   uint16_t id = (uint16_t)(hook_index(hook) + 1);
-  if (atomic_load_explicit(&hook->announced_epoch, memory_order_acquire) != epoch) {
+  uint32_t edition = session_edition(epoch);
+  if (atomic_load_explicit(&hook->announced_edition, memory_order_acquire) != edition) {
     char name[256];
     int bytes = snprintf(name, sizeof name, "%s%s", hook->entry->shown_as ?: hook->entry->name, hook->suffix);
     if (ring_put_fact(ring, epoch, (Fact){FACT_TEXT, .numbers = {id}}, name, (size_t)bytes))
-      hook->announced_epoch = epoch;
+      hook->announced_edition = edition;
   }
   return id;
 }

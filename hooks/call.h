@@ -4,16 +4,16 @@
 
 #include "runtime.h"
 
-#define MAX_OPEN_RANGES 64
+#define SHALLOW_RANGES 64
 
 typedef struct {
-  void *target, *thunk;
-  Function *original;  // the agent reads the first two and sets this one
+  void *target;
+  Function *original;  // its first instructions, moved, and a jump to the rest
   const Entry *entry;
   Runtime *runtime;
   const char *suffix;
   bool always;
-  _Atomic uint32_t announced_epoch;
+  _Atomic uint32_t announced_edition;
 } Hook;
 
 typedef struct {
@@ -23,8 +23,9 @@ typedef struct {
 } Launch;
 
 typedef struct {
-  bool inside;  // in a handler, or a thread of ours: calls pass straight through, so nested ones count once
-  uint32_t epoch, tid;
+  const Call *call;  // that it is in. Calls inside that pass straight through, so that they count once.
+  bool is_ours;
+  uint32_t edition, tid;
   void *launch_site;  // of the <<<>>> whose stub is about to launch
   bool is_configured;
   Launch configured;  // by hipConfigureCall
@@ -33,13 +34,14 @@ typedef struct {
     uint32_t slot, question_count;
   } replay;
   uint32_t recent_shapes;  // of its last two launches
-  uint32_t range_depth;
-  uint64_t range_tickets[MAX_OPEN_RANGES];
+  uint32_t range_depth, deep_range_room;
+  uint64_t range_tickets[SHALLOW_RANGES], *deep_range_tickets;
 } Thread;
 
 struct Call {
   Word argument[1 + MAX_ARGUMENTS];  // from 1; argument[0] is 0, which is the null stream
   Word result;
+  const Call *self;  // while its frame is whole
   Hook *hook;
   const Entry *entry;
   Runtime *runtime;
@@ -87,12 +89,14 @@ static inline bool succeeded(const Call *call, int status) {
 }
 
 // call.c
-void call_dispatch(Hook *hook, Call *call);
-size_t hook_index(const Hook *hook);
-Runtime *runtime_at(size_t index);
+void call_dispatch(Call *call);
 // Adds what all events of a call share, and sends it.
 uint64_t call_put_event(Call *call, Event *event);
 uint64_t call_size_bytes(const Call *call);
+
+// entry/install.c
+size_t hook_index(const Hook *hook);
+Runtime *runtime_at(size_t index);
 
 // launches.c
 void on_launch(Call *), on_launch_by_config(Call *), on_launch_by_pointer(Call *), on_launch_list(Call *);

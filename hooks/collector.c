@@ -18,6 +18,7 @@
 #define MAX_STALL_NS 1000000000
 #define QUICK_EXIT_NS 100000000
 #define MAX_FORK_WAIT_NS 200000000
+#define FORK_POLL_US 100
 #define RELAXED_CAPTURE 2
 
 static _Atomic(Timer *) submitted;  // newest first
@@ -28,8 +29,8 @@ static _Atomic bool is_running;
 static bool was_started, has_stopped;
 static uint64_t collected_count;
 static pid_t owner;
-static _Thread_local bool is_held_for_fork;
-static _Atomic bool has_pending;
+static _Atomic int forks_under_way;
+static _Atomic bool has_pending, is_in_round;
 
 bool collector_is_running(void) { return atomic_load_explicit(&is_running, memory_order_relaxed); }
 
@@ -110,12 +111,20 @@ static int64_t poll_interval_ns(uint64_t collected, int64_t last_interval_ns) {
   return later(MIN_POLL_NS, earlier(wanted_ns, collected || has_pending ? BUSY_POLL_NS : IDLE_POLL_NS));
 }
 
+static void begin_round(void) {
+  for (is_in_round = true; forks_under_way; is_in_round = true) {
+    is_in_round = false;
+    usleep(FORK_POLL_US);
+  }
+}
+
 static void *collect(void *unused) {
-  this_thread.inside = true;
+  this_thread.is_ours = true;
   pthread_setname_np(pthread_self(), "hiptrace");
   for (int64_t chores_ns = 0, recording_ns = 0, interval_ns = BUSY_POLL_NS;;) {
     pthread_mutex_lock(&lock);
     if (has_stopped) break;
+    begin_round();
     uint64_t collected_before = collected_count;
     run_round(NULL);
     has_pending = busy_streams;
@@ -129,6 +138,7 @@ static void *collect(void *unused) {
       session_check_recorder();
       devices_trim_pools(is_over);
     }
+    is_in_round = false;
     pthread_mutex_unlock(&lock);
     ring_prepare_pages(ring);
     if (!is_over) sleep_ns(interval_ns);
@@ -175,26 +185,26 @@ static void stop_at_exit(void) {
 // Forked workers end this way. It can run in a signal handler, or in a vfork child that shares our memory, so it
 // takes no lock, and only gives the collector a moment for what has already finished.
 static void on_quick_exit(Call *call) {
-  call->thread->inside = false;
   int64_t deadline_ns = now_ns() + QUICK_EXIT_NS;
-  while (is_running && call->epoch && (submitted || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
+  while (is_running && ring->epoch && (submitted || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
     sem_post(&alarm_bell);
     usleep(200);
   }
   forward(call);
 }
 
-const Platform libc_platform = {.name = "libc", .entries = (const Entry[]){{"_exit", on_quick_exit, ALWAYS}, {0}}};
+const Platform libc_platform = {.name = "libc", .entries = (const Entry[]){{"_exit", on_quick_exit, ALWAYS | BARE}, {0}}};
 
-// A child must not inherit one of the runtime's locks from a thread that the program does not know of.
-static void before_fork(void) {
-  struct timespec deadline = deadline_in(MAX_FORK_WAIT_NS);
-  is_held_for_fork = is_running && !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline);
+void collector_before_fork(void) {
+  forks_under_way++;
+  for (int64_t deadline_ns = now_ns() + MAX_FORK_WAIT_NS; is_in_round && now_ns() < deadline_ns;) usleep(FORK_POLL_US);
 }
 
-static void after_fork_in_parent(void) {
-  if (is_held_for_fork) pthread_mutex_unlock(&lock);
-  is_held_for_fork = false;
+void collector_after_fork_in_parent(void) { forks_under_way--; }
+
+void collector_after_fork_in_child(void) {
+  forks_under_way = 0;
+  is_running = is_in_round = false;
 }
 
 void collector_wake(void) {
@@ -210,9 +220,6 @@ void collector_wake(void) {
   is_running = !pthread_create(&thread, NULL, collect, NULL);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (is_running) pthread_detach(thread);
-  pthread_atfork(before_fork, after_fork_in_parent, NULL);
 }
 
 void collector_stop_at_exit(void) { atexit(stop_at_exit); }
-
-void collector_after_fork(void) { is_running = false; }

@@ -16,4 +16,7 @@ bool collector_hold(const Device *device, int64_t max_wait_ns);
 // While it is held: reports the device's remaining work as untimed.
 void collector_give_up(const Device *device);
 void collector_release(void);
-void collector_after_fork(void);
+// A child must not inherit one of the runtime's locks from a thread that the program does not know of.
+void collector_before_fork(void);
+void collector_after_fork_in_parent(void);
+void collector_after_fork_in_child(void);

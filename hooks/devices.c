@@ -43,7 +43,7 @@ static Device *add_device(Runtime *runtime, uintptr_t context) {
   Device *device = find_device(runtime, context);
   if (!device && (device = free_device(runtime))) {
     device->info = info;
-    device->announced_epoch = 0;
+    device->announced_edition = 0;
     device->context = context;
   }
   pthread_mutex_unlock(&table_lock);
@@ -51,12 +51,13 @@ static Device *add_device(Runtime *runtime, uintptr_t context) {
 }
 
 void device_announce(Device *device, uint16_t epoch) {
-  if (device->announced_epoch == epoch) return;
+  uint32_t edition = session_edition(epoch);
+  if (device->announced_edition == edition) return;
   const DeviceInfo *info = &device->info;
   char text[sizeof info->name + sizeof info->architecture];
   int bytes = snprintf(text, sizeof text, "%s%c%s", info->name, 0, info->architecture);
   Fact fact = {FACT_DEVICE, .numbers = {device->id, info->ordinal, info->compute_units, info->wave_size}};
-  if (ring_put_fact(ring, epoch, fact, text, (size_t)bytes)) device->announced_epoch = epoch;
+  if (ring_put_fact(ring, epoch, fact, text, (size_t)bytes)) device->announced_edition = edition;
 }
 
 Device *device_of(const Call *call, void *stream) {

@@ -42,7 +42,7 @@ struct Device {
   Runtime *runtime;
   _Atomic uintptr_t context;  // 0 once the context is gone, and then the slot is free for another
   _Atomic uint32_t life;      // counts those ends
-  _Atomic uint32_t announced_epoch;
+  _Atomic uint32_t announced_edition;
   uint8_t id;
   DeviceInfo info;
   // Whose marker ended the latest work here. Streams share hardware queues and wait for the null stream, so only

@@ -8,6 +8,9 @@
 #define VERSION(major, minor) ((major) * 10000000 + (minor) * 100000)
 #define NO_SYSTEM_FENCE 0x20000000
 #define ATTRIBUTE_WAVE_SIZE 87
+#define HOST_TO_HOST 0
+#define FIRST_SIGNALS 40
+#define MAX_SIGNALS 4096
 
 typedef struct {
   int (*get_device)(int *);
@@ -17,6 +20,8 @@ typedef struct {
   const char *(*function_name)(void *);
   int (*pointer_attributes)(void *, const void *);
   const char *(*error_name)(int);
+  int (*allocate_pinned)(void **, size_t bytes, unsigned flags);
+  int (*copy)(void *to, const void *from, size_t bytes, int kind, void *stream);
 } Hip;
 
 static Hip *hip_of(Runtime *runtime) { return runtime->own; }
@@ -25,7 +30,8 @@ static void import(Runtime *runtime, Finder *find) {
   Hip *hip = runtime->own = malloc(sizeof *hip);
   *hip = (Hip){find("hipGetDevice"), find("hipSetDevice"), find("hipGetStreamDeviceId"),
                find("hipGetDeviceProperties"), find("hipGetDevicePropertiesR0600"), find("hipKernelNameRef"),
-               find("hipPointerGetAttributes"), find("hipGetErrorName")};
+               find("hipPointerGetAttributes"), find("hipGetErrorName"), find("hipHostMalloc"),
+               find("hipMemcpyAsync")};
   runtime->get_version = find("hipRuntimeGetVersion");
   runtime->peek_error = find("hipPeekAtLastError");
   runtime->take_error = find("hipGetLastError");
@@ -106,6 +112,24 @@ static void describe_function(Runtime *runtime, Device *device, void *function, 
   runtime->function_attribute(&info->scratch_bytes, ATTRIBUTE_SCRATCH_BYTES, function);
 }
 
+// A stream has a circle of signals, which starts at 32 and grows by at most one a marker. Each keeps its last marker's
+// timestamp, and HIP 5.2 leaks those with the stream. A copy between pinned bytes runs on the host and frees the
+// current signal's timestamp, so a marker and such a copy in turn clear the circle.
+static void release_markers(const Call *call, Device *device, void *stream, uint32_t marker_count) {
+  static _Atomic(char *) pinned;
+  Runtime *runtime = call->runtime;
+  Hip *hip = hip_of(runtime);
+  void *bytes = pinned;
+  if (runtime->version >= VERSION(5, 3) || (!bytes && hip->allocate_pinned(&bytes, 2, 0))) return;
+  pinned = bytes;
+  Timer *timer = device_take_timer(call, device, false);
+  if (!timer) return;
+  timer->was_on_stream = true;
+  for (int64_t left = earlier(FIRST_SIGNALS + (int64_t)marker_count, MAX_SIGNALS); left--;)
+    if (runtime->record_event(timer->end, stream) || hip->copy(bytes, (char *)bytes + 1, 1, HOST_TO_HOST, stream)) break;
+  device_return_timer(timer);
+}
+
 static Memory memory_at(Runtime *runtime, const void *pointer) {
   Hip *hip = hip_of(runtime);
   int attributes[32] = {0};
@@ -127,5 +151,5 @@ const Platform hip_platform = {
   .after_submit_ns = 300,  // measured on the real runtimes, against the virtual GPU's doorbell
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .describe_device = describe_device, .describe_function = describe_function, .memory_at = memory_at,
-  .error_name = error_name,
+  .error_name = error_name, .release_markers = release_markers,
 };

@@ -11,7 +11,7 @@
 #define BUNDLE_MAGIC "__CLANG_OFFLOAD_BUNDLE__"
 
 void on_register_binary(Call *call) {
-  hiptrace_forget_addresses();
+  names_forget_addresses();
   forward(call);
 }
 
@@ -33,7 +33,7 @@ void on_unregister_binary(Call *call) {
 
 void on_unload(Call *call) {
   // Before, because another thread may be given one of its handles again before this call returns.
-  hiptrace_forget_addresses();
+  names_forget_addresses();
   forward(call);
 }
 

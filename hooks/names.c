@@ -35,7 +35,7 @@ static Registration *registry[1 << REGISTRY_BITS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static size_t spread(uint64_t key, int bits) { return key * 0x9e3779b97f4a7c15 >> (64 - bits); }
-static uint64_t era(uint16_t epoch) { return (uint64_t)generation << 16 | epoch; }
+static uint64_t era(uint16_t epoch) { return (uint32_t)(((uint32_t)generation << 16) + session_edition(epoch)); }
 
 static uint32_t cached_id(uint16_t epoch, uint64_t key) {
   for (size_t way = 0, first = spread(key, CACHE_BITS); way < CACHE_WAYS; way++) {
@@ -74,7 +74,7 @@ static int match_binary(struct dl_phdr_info *binary, size_t size, void *data) {
   for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++) {
     if (segment->p_type != PT_LOAD || linked - segment->p_vaddr >= segment->p_memsz) continue;
     place->address = linked;
-    if (!realpath(*binary->dlpi_name ? binary->dlpi_name : "/proc/self/exe", place->path))
+    if (!realpath(*binary->dlpi_name ? binary->dlpi_name : "/proc/thread-self/exe", place->path))
       snprintf(place->path, sizeof place->path, "%s", binary->dlpi_name);
     return 1;
   }
@@ -124,7 +124,7 @@ uint32_t function_kernel_id(const Call *call, Device *device, void *function) {
   return announce_kernel(call->epoch, (uintptr_t)function, &info, device, NULL);
 }
 
-static uint64_t hash_text(const char *text, size_t bytes) {
+uint64_t hash_text(const char *text, size_t bytes) {
   uint64_t hash = bytes;
   for (size_t done = 0; done < bytes; done += 8) {
     uint64_t word = 0;
@@ -185,10 +185,10 @@ void names_unregister(const void *binary) {
       free(each);
     }
   pthread_mutex_unlock(&lock);
-  hiptrace_forget_addresses();
+  names_forget_addresses();
 }
 
-void hiptrace_forget_addresses(void) { generation++; }
+void names_forget_addresses(void) { generation++; }
 
 void names_after_fork(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -11,9 +11,10 @@ uint32_t named_kernel_id(uint16_t epoch, const char *name);
 uint32_t text_id(uint16_t epoch, const char *text);
 uint32_t site_id(uint16_t epoch, const void *address);
 uint32_t error_id(const Call *call);
+uint64_t hash_text(const char *text, size_t bytes);
 
 void names_register(const void *host_pointer, const char *name, const void *binary);
 void names_unregister(const void *binary);
 // Code was unloaded, so an address may come to mean something else.
-EXPORT void hiptrace_forget_addresses(void);
+void names_forget_addresses(void);
 void names_after_fork(void);

@@ -1,4 +1,5 @@
 // What the program says about itself: ROCTx's marks, ranges and names, and requests to pause.
+#include <stdlib.h>
 #include <string.h>
 
 #include "devices.h"
@@ -33,18 +34,37 @@ static void on_mark(Call *call) {
   put_text(call, (Event){.kind = KIND_MARK, .status = STATUS_DONE});
 }
 
+// Where the ticket of the thread's range at this depth is kept. NULL if there is no memory for it.
+static uint64_t *ticket_at(Thread *thread, uint32_t depth) {
+  if (depth < SHALLOW_RANGES) return &thread->range_tickets[depth];
+  uint32_t index = depth - SHALLOW_RANGES;
+  return index < thread->deep_range_room ? &thread->deep_range_tickets[index] : NULL;
+}
+
+static void set_deep_room(Thread *thread, uint32_t room) {
+  uint64_t *tickets = reallocarray(thread->deep_range_tickets, room, sizeof *tickets);
+  if (room && !tickets) return;
+  thread->deep_range_tickets = tickets;
+  thread->deep_range_room = room;
+}
+
 static void on_push(Call *call) {
   forward(call);
-  uint32_t depth = call->thread->range_depth++;
-  if (depth >= MAX_OPEN_RANGES) return ring_count_drop(ring, KIND_RANGE, now_ns());
-  call->thread->range_tickets[depth] = put_text(call, (Event){.kind = KIND_RANGE, .status = STATUS_UNFINISHED});
+  Thread *thread = call->thread;
+  uint32_t depth = thread->range_depth++;
+  if (depth == SHALLOW_RANGES + thread->deep_range_room) set_deep_room(thread, 2 * depth);
+  uint64_t *ticket = ticket_at(thread, depth);
+  if (ticket) *ticket = put_text(call, (Event){.kind = KIND_RANGE, .status = STATUS_UNFINISHED});
+  else ring_count_drop(ring, KIND_RANGE, now_ns());
 }
 
 static void on_pop(Call *call) {
   Thread *thread = call->thread;
   // With no depth, the range was pushed before the recording began, or never.
-  if (thread->range_depth && --thread->range_depth < MAX_OPEN_RANGES)
-    close_range(call, (Return){.ticket = thread->range_tickets[thread->range_depth]});
+  const uint64_t *ticket = thread->range_depth ? ticket_at(thread, --thread->range_depth) : NULL;
+  // The ends of dropped ranges must not use up the room that is kept for the ends of recorded ones.
+  if (ticket && *ticket != NO_TICKET) close_range(call, (Return){.ticket = *ticket});
+  if (!thread->range_depth && thread->deep_range_room) set_deep_room(thread, 0);
   forward(call);
 }
 

@@ -1,11 +1,9 @@
 // Many threads write, one other process reads, and no writer ever waits.
 #include "ring.h"
 
-#include <fcntl.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define EVENT_SLOTS (RING_SLOTS / 4 * 3)
 #define TEXT_BYTES sizeof(((Record *)0)->text)
@@ -15,24 +13,26 @@
 #endif
 #define relaxed memory_order_relaxed
 
-Ring *ring_create(Ring *at, int *fd) {
-  // The recorder opens this through /proc/PID/fd, which the kernel allows to the process's owner alone.
-  int low = memfd_create("hiptrace-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  // Out of the way of a program that has closed a standard stream, or that picks small numbers with dup2.
-  *fd = fcntl(low, F_DUPFD_CLOEXEC, 100);
-  close(low);
-  Ring *ring = MAP_FAILED;
-  if (!fchmod(*fd, 0600) && !ftruncate(*fd, sizeof(Ring)) &&
-      !fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-    ring = mmap(at, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED | (at ? MAP_FIXED : 0), *fd, 0);
-  if (ring == MAP_FAILED) {
-    close(*fd);
-    *fd = -1;
-    return NULL;
-  }
+Ring *ring_map(Ring *old, int fd) {
+  int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+  // The new ring goes on from the old one, since caches tell recordings apart by their number. It leaves a gap for
+  // the threads that are still writing to the old one.
+  uint32_t last_epoch = old ? old->last_epoch : 0;
+  uint64_t head = old ? old->head + RING_SLOTS / 2 : 0;
+  if (old && fd >= 0) old->epoch = 0;
+  Ring *ring = mmap(old, sizeof(Ring), PROT_READ | PROT_WRITE, flags | (old ? MAP_FIXED : 0), fd, 0);
+  if (ring == MAP_FAILED) return NULL;
   madvise(ring, sizeof(Ring), MADV_DONTDUMP);
   ring->magic = RING_MAGIC;
+  ring->last_epoch = last_epoch;
+  ring->tail = ring->head = head;
   return ring;
+}
+
+const Seat *ring_live_seat(const Ring *ring) {
+  for (const Seat *seat = ring->seats; seat < ring->seats + RING_SEATS; seat++)
+    if (seat->holder & FUTEX_TID_MASK) return seat;
+  return NULL;
 }
 
 void ring_prepare_pages(Ring *ring) {

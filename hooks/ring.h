@@ -6,9 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RING_MAGIC 0x3130474e49525448  // "HTRING01": changes whenever anything in this file does
+#define RING_MAGIC 0x3230474e49525448  // "HTRING02": changes whenever this file or entry/resident.h does
 #define RING_SLOTS (1u << 19)
 #define RING_SKIP_SLOTS (1u << 16)
+#define RING_SEATS 4
 #define RESULTS_PER_RECORD 3
 #define NO_TICKET UINT64_MAX
 #define BRANCH_STREAM 0x80000000u  // in a stream id: a queue that the runtime chose for a branch of a graph
@@ -88,23 +89,36 @@ typedef struct {
   };
 } Record;
 
+// A recorder's place at the ring. There are several, so that one recording can run inside another.
+typedef struct {
+  _Atomic uint32_t holder;  // a robust futex: the kernel clears the thread id in it if the recorder dies
+  uint32_t pid, fd;         // where another recorder can open the ring
+  uint32_t stage;
+  uint64_t tail;
+} Seat;
+
 typedef struct {
   uint64_t magic;
-  // Set by the recorder.
+  // Set by the recorders.
   _Atomic uint32_t epoch;  // numbers the recording, from 1 to 65535; 0 while there is none
   _Atomic uint32_t last_epoch, paused, no_timing, overhead_ppm, filters;
-  _Atomic uint64_t tail;
+  _Atomic uint64_t tail;   // of the slowest
+  _Atomic uint32_t joins;  // counts those that came to a running recording, and so need every fact again
   // Set by the process.
   _Alignas(64) _Atomic uint64_t head;
   _Alignas(64) _Atomic uint64_t dropped_launches;
   _Atomic uint64_t dropped_others, adjusted_times, registered_kernels, registered_variables;
   _Atomic int64_t first_drop_ns, last_drop_ns;
+  _Alignas(64) Seat seats[RING_SEATS];
   _Alignas(4096) _Atomic uint32_t skip[RING_SKIP_SLOTS];  // skip[id % size] == id: do not time that kernel
   Record records[RING_SLOTS];
 } Ring;
 
-// Replaces the ring at `at`, or maps a new one if that is NULL. Returns NULL on failure.
-Ring *ring_create(Ring *at, int *fd);
+// Maps a ring from a file, or from private memory if fd is -1, in place of the old one if there is one. Returns NULL
+// on failure.
+Ring *ring_map(Ring *old, int fd);
+// The first recorder that is still alive, or NULL.
+const Seat *ring_live_seat(const Ring *ring);
 // Takes the page faults of the ring's first lap ahead of the writers. For one thread to call, often.
 void ring_prepare_pages(Ring *ring);
 // Events stop short of a full ring, which leaves room for the facts and results of those already in it.

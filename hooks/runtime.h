@@ -28,6 +28,7 @@ enum {
   PINNED = 1 << 7,       // allocates or frees host memory
   PITCHED = 1 << 8,      // the row size is returned, through the argument that size[0] names
   REPLAYS = 1 << 9,      // launches a HIP graph, which needs care for good: see activity.c
+  BARE = 1 << 10,        // runs in signal handlers or inside the loader, where thread-local storage is not safe
 };
 
 // How to handle one exported function. Positions count arguments from 1, so that 0 means none.
@@ -75,6 +76,8 @@ typedef struct {
   void (*describe_device)(Runtime *, uintptr_t context, DeviceInfo *);
   void (*describe_function)(Runtime *, Device *, void *function, KernelInfo *);
   bool (*has_primary_context)(Runtime *, int ordinal);
+  // Before the program destroys a stream on which this many markers were recorded. May be NULL.
+  void (*release_markers)(const Call *, Device *, void *stream, uint32_t marker_count);
   Memory (*memory_at)(Runtime *, const void *pointer);
   const char *(*error_name)(Runtime *, int error);
 } Platform;
@@ -84,7 +87,7 @@ struct Runtime {
   const Platform *platform;
   void *some_code;
   _Atomic bool started, binds;
-  _Atomic uint32_t announced_epoch;
+  _Atomic uint32_t announced_edition;
   bool is_adopted, launches_block, has_sticky_errors;
   int version;
   unsigned event_flags;
@@ -117,5 +120,5 @@ struct Runtime {
 
 enum { ATTRIBUTE_LDS_BYTES = 1, ATTRIBUTE_SCRATCH_BYTES = 3, ATTRIBUTE_REGISTERS = 4 };
 
-extern const Platform hip_platform, cuda_platform, roctx_platform, libc_platform;
+extern const Platform hip_platform, cuda_platform, roctx_platform, libc_platform, loader_platform;
 extern const Entry hip_entries[], cuda_entries[];

@@ -31,18 +31,25 @@ static Stream *free_stream(uintptr_t key, uintptr_t owner, Device *device, uint1
     if (!is_current(stream, epoch) && !is_current(stream, (uint16_t)ring->epoch ?: epoch)) return stream;
   Stream *stream = calloc(1, sizeof *stream);
   if (!stream) return NULL;
-  pthread_mutex_init(&stream->lock, NULL);
+  stream->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
   stream->device = device;
   stream->next = *bucket;
   *bucket = stream;
   return stream;
 }
 
-static Stream *add_stream(const Call *call, void *handle, Device *device, uintptr_t key, uintptr_t owner) {
-  static uint32_t last_id;
+static void announce_stream(const Call *call, Stream *stream, void *handle, uint32_t edition) {
   unsigned flags = 0;
   if (handle > PER_THREAD_STREAM && call->runtime->stream_flags)
     succeeded(call, call->runtime->stream_flags(handle, &flags));
+  Device *device = stream->device;
+  device_announce(device, call->epoch);
+  Fact fact = {FACT_STREAM, .numbers = {stream->id, device->id, !handle, !(flags & NON_BLOCKING), (intptr_t)handle}};
+  if (ring_put_fact(ring, call->epoch, fact, NULL, 0)) stream->announced_edition = edition;
+}
+
+static Stream *add_stream(const Call *call, void *handle, Device *device, uintptr_t key, uintptr_t owner) {
+  static uint32_t last_id;
   pthread_mutex_lock(&table_lock);
   Stream *stream = find_stream(key, owner, call->epoch);
   if (!stream && ring_has_room(ring) && (stream = free_stream(key, owner, device, call->epoch))) {
@@ -54,8 +61,7 @@ static Stream *add_stream(const Call *call, void *handle, Device *device, uintpt
     stream->life = device->life;
     stream->may_be_capturing = handle != NULL;
     stream_break_chain(stream);
-    Fact fact = {FACT_STREAM, .numbers = {stream->id, device->id, !handle, !(flags & NON_BLOCKING), (intptr_t)handle}};
-    ring_put_fact(ring, call->epoch, fact, NULL, 0);
+    stream->announced_edition = stream->marker_count = 0;
     stream->epoch = call->epoch;
   }
   pthread_mutex_unlock(&table_lock);
@@ -74,9 +80,10 @@ Stream *stream_of(const Call *call, void *handle) {
   uintptr_t key = (uintptr_t)handle, owner = handle == PER_THREAD_STREAM ? call->thread->tid : 0;
   if (handle <= PER_THREAD_STREAM && !(key = (uintptr_t)(device = device_of(call, NULL)))) return NULL;
   Stream *stream = find_stream(key, owner, call->epoch);
-  if (stream) return stream;
-  device = device ?: device_of(call, handle);
-  return device ? add_stream(call, handle, device, key, owner) : NULL;
+  if (!stream && (device = device ?: device_of(call, handle))) stream = add_stream(call, handle, device, key, owner);
+  uint32_t edition = session_edition(call->epoch);
+  if (stream && stream->announced_edition != edition) announce_stream(call, stream, handle, edition);
+  return stream;
 }
 
 bool stream_is_capturing(const Call *call, Stream *stream, void *handle) {
@@ -117,6 +124,9 @@ void on_begin_capture(Call *call) {
 void on_destroy_stream(Call *call) {
   // Before, because another thread may be given the same handle before this call returns.
   Stream *stream = find_stream(call->argument[1], 0, call->epoch);
+  const Platform *platform = call->runtime->platform;
+  if (stream && stream->marker_count && platform->release_markers && !stream_is_capturing(call, stream, pointer_at(call, 1)))
+    platform->release_markers(call, stream->device, pointer_at(call, 1), stream->marker_count);
   if (stream) stream->epoch = 0;
   forward(call);
 }

@@ -7,6 +7,7 @@ struct Stream {
   _Atomic(Stream *) next;
   _Atomic uintptr_t key, owner;  // the handle, or the device of a null or per-thread stream; the latter's thread
   _Atomic uint32_t epoch;        // 0 once destroyed
+  _Atomic uint32_t announced_edition;
   uint32_t id, life;
   Device *device;
   // Asking costs time that grows with the number of streams, so it is done only after a call that can start one.
@@ -14,6 +15,7 @@ struct Stream {
   // Held from a launch to its marker, so that the collector sees timers in the order that the GPU runs them.
   pthread_mutex_t lock;
   int64_t last_submit_ns;
+  uint32_t marker_count;
   uint32_t bound_id;  // equals id once a bound launch here carries a start event, to become the reference
 
   // The collector's own.

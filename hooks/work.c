@@ -1,5 +1,6 @@
 #include "work.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "activity.h"
@@ -37,7 +38,9 @@ static uint8_t planned_status(const Call *call, Work *work) {
 static bool lock_stream(Stream *stream) {
   if (!pthread_mutex_trylock(&stream->lock)) return true;
   struct timespec deadline = deadline_in(MAX_LOCK_WAIT_NS);
-  return !pthread_mutex_clocklock(&stream->lock, CLOCK_MONOTONIC, &deadline);
+  // This thread holds it already if a signal handler left its last call by longjmp.
+  int status = pthread_mutex_clocklock(&stream->lock, CLOCK_MONOTONIC, &deadline);
+  return !status || status == EDEADLK;
 }
 
 void work_abandon_timer(Work *work) {
@@ -105,6 +108,7 @@ void work_close(Call *call, Work *work) {
       stream->last_submit_ns = call->end_ns;
       if (timer->use.is_bound) stream->bound_id = stream->id;
     }
+    if (!timer->use.is_bound) stream->marker_count += 1 + timer->use.has_start;
     Stream *chained = timer->use.is_ordered ? stream : NULL;
     if (stream->device->chained_stream != chained) stream->device->chained_stream = chained;
     collector_submit(timer);

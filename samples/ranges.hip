@@ -33,6 +33,19 @@ int main(int argc, char** argv) {
       pop();
     }},
     {"pop", pop},
+    {"numbered", [&](long count) {  // as PyTorch names its operators' ranges
+      for (long number = 0; number < count; number++) {
+        roctx("roctxRangePushA", ("aten::mm, seq = " + std::to_string(number)).c_str());
+        inside<<<1, 64, 0, stream>>>();
+        roctx("roctxRangePop");
+        if (number % 1000 == 0) CHECK(hipDeviceSynchronize());
+      }
+    }},
+    {"nested", [](long depth) {
+      for (long level = 0; level < depth; level++) roctx("roctxRangePushA", std::to_string(level).c_str());
+      while (depth--) roctx("roctxRangePop");
+    }},
+    {"flood", [](long count) { while (count--) roctx("roctxRangePushA", "brief"), roctx("roctxRangePop"); }},
     {"mark", [](long) { roctx<void>("roctxMarkA", "a mark"); }},
     {"handed_over", [](long) {
       const auto range = roctx<uint64_t>("roctxRangeStartA", "handed over");

@@ -14,7 +14,7 @@ PROGRAMS := $(patsubst samples/%.hip,%,$(wildcard samples/*.hip samples/advice/*
 VIRTUAL_GPU := build/virtual_gpu/libhsa-runtime64.so.1
 ROCTX := build/stand_ins/libroctx64.so.4 build/stand_ins/librocprofiler-sdk-roctx.so.1
 
-VARIANTS := names-stripped names-no-pie resources-gfx1030 module.hsaco libalpha.so libomega.so libeager.so \
+VARIANTS := habits-tsan names-stripped names-no-pie resources-gfx1030 module.hsaco libalpha.so libomega.so libeager.so \
 	libbackend.so Kernels.class
 HIP_7_PROGRAMS := steps launches observer graphs module.hsaco
 HEADERS := $(wildcard samples/*.h samples/advice/*.h)
@@ -98,6 +98,8 @@ $1/bin/%: build/objects/%.o | $1/lib
 	$$(LINK)
 $1/bin/%-stripped: build/objects/%.o | $1/lib
 	$$(LINK) -s
+$1/bin/%-tsan: build/objects/%.o | $1/lib
+	$$(LINK) -fsanitize=thread
 $1/bin/%-no-pie: build/objects/%.o | $1/lib
 	$$(LINK) -no-pie
 $1/bin/%.so: build/objects/%.o | $1/lib

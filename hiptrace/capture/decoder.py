@@ -28,8 +28,9 @@ def _bodies(records: NDArray[np.void], indexes: NDArray[Any], dtype: np.dtype[np
 
 
 class Decoder:
-    def __init__(self, store: Store, glossary: Glossary, *, is_sampled: bool) -> None:
-        self._store, self._glossary, self._is_sampled = store, glossary, is_sampled
+    def __init__(self, store: Store, glossary: Glossary) -> None:
+        self._store, self._glossary = store, glossary
+        self.is_sampled = False
         self._ops: dict[int, tuple[int, ...]] = {}
         self._wait_ops: dict[int, NDArray[np.void]] = {}
         self._open = np.empty((_END_NS + 1, 0), np.int64)
@@ -197,7 +198,7 @@ class Decoder:
             # Their first launches were timed before the process could be told.
             is_timed &= ~(is_kernel & np.isin(closed[_NAME], list(excluded)))
         events.status[:] = np.where(is_timed, Status.TIMED.value, Status.UNTIMED.value)
-        if self._is_sampled:
+        if self.is_sampled:
             # Scaled up to stand for many launches, one upper bound would spoil an estimate.
             is_doubtful = is_timed & (events.method == Method.AT_MOST.value)
             events.status[is_doubtful], is_timed[is_doubtful] = Status.SAMPLED_OUT, False

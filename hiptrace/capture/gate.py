@@ -1,98 +1,78 @@
-"""The socket at which the processes of `hiptrace run` wait to be hooked. hooks/gate.c is its other end."""
+"""Where the processes of `hiptrace run` ask to be hooked. hooks/entry/gate.c is the socket's other end."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import socket
 import struct
-import tempfile
-import time
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from hiptrace.capture import processes
 
-LIBRARY = Path(__file__).with_name("libhiptrace-gate.so")
-_MAX_HOLD_S = 15
-_MAX_SOCKET_FOLDER_BYTES = 70
+_HELLO = struct.Struct("<32sQ")  # token, the address of the process's Resident
+_CREDENTIALS = struct.Struct("3i")
+_HELLO_WAIT_S = 0.5
 
 
-@dataclass
-class Visitor:
-    """A process at the gate."""
-
+@dataclass(frozen=True)
+class Caller:
     pid: int
-    connection: socket.socket
-    is_waiting: bool
-    """False if it holds the dynamic loader's lock, and so must go on before it can be hooked."""
-    since_s: float = field(default_factory=time.monotonic)
-
-    def hold(self) -> None:
-        """Call often: a process that hears nothing takes the recorder for stopped, and goes on."""
-        try:
-            self.is_waiting &= time.monotonic() - self.since_s < _MAX_HOLD_S
-            if self.is_waiting:
-                self.connection.send(b".", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-        except OSError:
-            self.is_waiting = False
+    resident_address: int
+    offered_ring_fd: int
+    memory_fd: int | None
 
 
 class Gate:
+    """Its address is abstract, so it needs no folder, leaves no file and can be reached by any user.
+
+    Only the program and its descendants have the token that it asks for.
+    """
+
     def __init__(self) -> None:
-        # Only its owner can enter the folder. Batch systems set a TMPDIR too long for a socket's address.
-        parent = tempfile.gettempdir()
-        is_usable = len(os.fsencode(parent)) <= _MAX_SOCKET_FOLDER_BYTES
-        self._folder = Path(tempfile.mkdtemp(prefix="hiptrace-", dir=parent if is_usable else "/tmp"))
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.bind(str(self._folder / "gate"))
+        name, self._token = os.urandom(8).hex(), os.urandom(15).hex()
+        self._entry = f"{name}-{self._token}-{processes.seccomp_filter_count(processes.status_of('self'))}:"
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.socket.bind(f"\0hiptrace-{name}")
         self.socket.setblocking(False)
-        self.listen()
+        self.socket.listen(socket.SOMAXCONN)
+        self.library_fd = os.open(processes.HOOKS_LIBRARY, os.O_PATH)
+        """Keep it open while the program runs."""
 
     def environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        library = LIBRARY
-        if {" ", ":"} & set(str(library)):  # LD_PRELOAD has no way to quote these.
-            library = self._folder / LIBRARY.name
-            library.symlink_to(LIBRARY)
+        library = str(processes.HOOKS_LIBRARY)
+        if {" ", ":"} & set(library):  # LD_PRELOAD has no way to quote these.
+            library = f"/proc/{os.getpid()}/fd/{self.library_fd}"
         return {
-            "CUDA_INJECTION64_PATH": str(library),
+            "CUDA_INJECTION64_PATH": library,
             **inherited,
-            "HIPTRACE_GATE": str(self._folder / "gate"),
-            "LD_PRELOAD": ":".join(filter(None, [inherited.get("LD_PRELOAD"), str(library)])),
+            "HIPTRACE_GATE": inherited.get("HIPTRACE_GATE", "") + self._entry,
+            "LD_PRELOAD": ":".join(filter(None, [inherited.get("LD_PRELOAD"), library])),
             # AddressSanitizer ends a program in which any library is loaded before its own.
             "ASAN_OPTIONS": ":".join(
                 filter(None, ["verify_asan_link_order=0", inherited.get("ASAN_OPTIONS")])
             ),
         }
 
-    def expects(self, pid: int, maps: bytes) -> bool:
-        """Whether the process will come by itself when it first uses a GPU."""
-        environment = processes.environment_of(pid)
-        is_diverted = not environment.get("CUDA_INJECTION64_PATH", "").endswith(LIBRARY.name)
-        # A process that sets its own title overwrites the environment that /proc shows.
-        has_gate = LIBRARY.name.encode() in maps
-        return has_gate and not ("HIPTRACE_GATE" in environment and is_diverted and b"libcuda.so" in maps)
+    def is_known_to(self, pid: int) -> bool:
+        return self._entry.encode() in processes.read_proc(pid, "environ")
 
-    def listen(self) -> None:
-        """The recorder calls this again, since a visitor allows ptrace to the last process that did."""
-        self.socket.listen(socket.SOMAXCONN)
-
-    def visitors(self) -> list[Visitor]:
+    def callers(self) -> list[Caller]:
         found = []
-        with contextlib.suppress(BlockingIOError):
+        with contextlib.suppress(OSError):
             while True:
-                connection, _ = self.socket.accept()
-                pid, _, _ = struct.unpack(
-                    "3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                )
-                connection.settimeout(0.5)
-                try:
-                    found.append(Visitor(pid, connection, connection.recv(1) == b"w"))
-                except OSError:
-                    connection.close()
+                with self.socket.accept()[0] as connection, contextlib.suppress(OSError):
+                    if caller := self._hear(connection):
+                        found.append(caller)
         return found
 
-    def close(self) -> None:
-        self.socket.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _hear(self, connection: socket.socket) -> Caller | None:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        connection.settimeout(_HELLO_WAIT_S)
+        hello, fds, _, _ = socket.recv_fds(connection, _HELLO.size, 2)
+        token, address = _HELLO.unpack(hello.ljust(_HELLO.size))
+        if fds and token.rstrip(b"\0") == self._token.encode():
+            return Caller(_CREDENTIALS.unpack(credentials)[0], address, fds[0], fds[1] if fds[1:] else None)
+        for fd in fds:
+            os.close(fd)
+        return None

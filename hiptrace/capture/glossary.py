@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import os
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -14,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.capture.binaries import Binaries
 from hiptrace.capture.layout import BRANCH_STREAM, Fact
 from hiptrace.capture.lookups import Lookups
 from hiptrace.symbols.names import kernel_name
@@ -31,6 +30,10 @@ def _small(number: int, least: int = 0) -> int:
     return min(max(number, least), 2**31 - 1)
 
 
+def _base_name(path: bytes) -> str:
+    return path.rpartition(b"/")[2].removesuffix(b" (deleted)").decode(errors="replace")
+
+
 class Glossary:
     def __init__(
         self,
@@ -43,14 +46,7 @@ class Glossary:
         """on_excluded is given the id of each kernel that does not match the pattern."""
         self._catalog, self._row, self._lookups = catalog, row, lookups
         self._pattern, self._on_excluded = pattern, on_excluded
-        pid = row.pid
-        self._root, self._executable = Path("/"), None
-        with contextlib.suppress(OSError):
-            if not Path(f"/proc/{pid}/ns/mnt").samefile("/proc/self/ns/mnt"):
-                # Held open, so that its files can be read for a while after it has ended.
-                root_fd = os.open(f"/proc/{pid}/root", os.O_PATH)
-                self._root = Path(f"/proc/{os.getpid()}/fd/{root_fd}")
-            self._executable = self._file(os.fsencode(Path(f"/proc/{pid}/exe").readlink()))
+        self._files = Binaries(row.pid)
         self._names: dict[int, int] = {}
         self._sites: dict[int, int] = {}
         self._threads: dict[int, int] = {}
@@ -59,7 +55,7 @@ class Glossary:
         self._stream_count = 0
         self._stream_at: dict[int, int] = {}
         self._stream_names: dict[int, str] = {}
-        self._binaries: dict[int, Path | None] = {}
+        self._binaries: dict[int, tuple[Path | None, str]] = {}
         self._asked: set[tuple[Any, ...]] = set()
         self.excluded_names: set[int] = set()
         """Kernels that --kernel leaves untimed."""
@@ -89,7 +85,7 @@ class Glossary:
             arch = second.decode(errors="replace")
             device = Device(self.process, ordinal, text, arch, compute_units, wave_size)
             self._devices[number] = catalog.devices.intern(device)
-        elif what == Fact.STREAM and numbers[1] in self._devices:
+        elif what == Fact.STREAM and numbers[1] in self._devices and number not in self._streams:
             _, device_id, is_null, blocking, handle = numbers[:5]
             name = self._stream_names.pop(handle, "")
             self._stream_at[handle] = self._add_stream(number, device_id, name, bool(is_null), bool(blocking))
@@ -99,10 +95,14 @@ class Glossary:
             known = catalog.processes[self.process].runtime
             runtimes = dict.fromkeys([*filter(None, known.split(", ")), text])
             catalog.processes.amend(self.process, runtime=", ".join(runtimes))
-        elif what == Fact.IMAGE_FILE and (path := self._file(first)):
+        elif what == Fact.IMAGE_FILE and (path := self._files.find(first)):
             self._lookups.ask("add_file", path)
         elif what == Fact.NOTE:
             catalog.notes.intern(Note(text))
+
+    @property
+    def has_made_calls(self) -> bool:
+        return bool(self._threads)
 
     def name(self, text_id: int) -> int:
         return self._names.get(text_id, NONE)
@@ -167,31 +167,29 @@ class Glossary:
         else:
             self._stream_names[handle] = name
 
-    def _file(self, path: bytes) -> Path | None:
-        found = self._root / os.fsdecode(path).lstrip("/")
-        return found if os.path.isfile(found) else None  # noqa: PTH113 - Path.is_file raises on some errors.
-
     def _learn_site(self, site_id: int, address: int, path: bytes) -> None:
         sites = self._catalog.sites
-        binary = path.rpartition(b"/")[2].decode(errors="replace")
+        binary = _base_name(path)
         index = self._sites[site_id] = sites.intern(Site(binary, max(address, 0)))
-        if self._is_first("site", index) and address > 0 and (file := self._file(path)):
-            self._lookups.ask(
-                "site", file, address, then=lambda site: sites.amend(index, **dataclasses.asdict(site))
-            )
+        if self._is_first("site", index) and address > 0 and (file := self._files.find(path)):
+
+            def amend(site: Site) -> None:
+                sites.amend(index, function=site.function, file=site.file, line=site.line)
+
+            self._lookups.ask("site", file, address, then=amend)
 
     def _learn_kernel(self, numbers: list[int], mangled: str, path: bytes) -> None:
         kernel_id, address, device_id, registers, lds_bytes, scratch_bytes = numbers[:6]
-        binary = self._file(path) if path else None
+        binary = self._files.find(path) if path else None
         if not mangled and binary and address > 0:
             from hiptrace.symbols.elf import kernel_at
 
-            place = f"{path.rpartition(b'/')[2].decode(errors='replace')}+{address:#x}"
+            place = f"{_base_name(path)}+{address:#x}"
             mangled = kernel_at(binary, address) or f"(unknown at {place})"
         name = kernel_name(mangled) if mangled else Name.plain("(unknown)")
         index = self._names[kernel_id] = self._catalog.names.intern(name)
         if binary:
-            self._binaries[index] = binary
+            self._binaries[index] = binary, _base_name(path)
         if self._pattern and not any(map(self._pattern.search, (name.short, name.full, name.mangled))):
             self.excluded_names.add(index)
             self._on_excluded(kernel_id % 2**32)
@@ -207,7 +205,7 @@ class Glossary:
         return is_new
 
     def _ask_about_kernel(self, name: int, device: int, error: int) -> None:
-        catalog, binary = self._catalog, self._binaries.get(name)
+        catalog, (binary, binary_name) = self._catalog, self._binaries.get(name, (None, ""))
         arch = catalog.devices[device].arch if device != NONE else ""
         if not arch.startswith("gfx"):
             return
@@ -218,12 +216,12 @@ class Glossary:
 
         def explain_failure(targets: list[str]) -> None:
             if binary and targets and not any(target.partition(":")[0] == arch for target in targets):
-                text = f"{binary.name} has code for {', '.join(targets)}, but the GPU is {arch}."
+                text = f"{binary_name} has code for {', '.join(targets)}, but the GPU is {arch}."
                 catalog.notes.intern(Note(f"{text} Build it with --offload-arch={arch}."))
 
         if error == NONE and self._is_first("resources", name, arch):
             # A kernel inside a graph comes with its name alone, and may be in a module or in the executable.
-            for place in [binary] if binary else dict.fromkeys([self._executable, None]):
+            for place in [binary] if binary else dict.fromkeys([self._files.executable, None]):
                 self._lookups.ask("find", catalog.names[name].mangled, arch, place, then=add_resources)
         is_missing_code = error != NONE and catalog.names[error].full in _NO_CODE_ERRORS
         if is_missing_code and binary and self._is_first("targets", binary, arch):

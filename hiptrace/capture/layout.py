@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-MAGIC = int.from_bytes(b"HTRING01", "little")
 SLOTS = 1 << 19
 SKIP_SLOTS = 1 << 16
+SEATS = 4
 BRANCH_STREAM = 1 << 31
 
 
@@ -71,6 +71,7 @@ RESULT = _struct(24, ticket=(0, "u8"), start_ns=(8, "i8"), duration_ns=(16, "u8"
 DURATION_MASK = (1 << 56) - 1
 FACT = _struct(72, what=(0, "u4"), text_bytes=(4, "u4"), numbers=(8, "8i8"))
 RECORD = _struct(80, stamp=(0, "u4"), type=(4, "u1"), count=(5, "u1"), epoch=(6, "u2"), text=(8, "V72"))
+SEAT = _struct(24, holder=(0, "u4"), pid=(4, "u4"), fd=(8, "u4"), stage=(12, "u4"), tail=(16, "u8"))
 HEADER = _struct(
     4096,
     magic=(0, "u8"),
@@ -81,6 +82,7 @@ HEADER = _struct(
     overhead_ppm=(24, "u4"),
     filters=(28, "u4"),
     tail=(32, "u8"),
+    joins=(40, "u4"),
     head=(64, "u8"),
     dropped_launches=(128, "u8"),
     dropped_others=(136, "u8"),
@@ -89,6 +91,7 @@ HEADER = _struct(
     registered_variables=(160, "u8"),
     first_drop_ns=(168, "i8"),
     last_drop_ns=(176, "i8"),
+    seats=(192, (SEAT, SEATS)),
 )
 SKIP_OFFSET = HEADER.itemsize
 RECORDS_OFFSET = SKIP_OFFSET + 4 * SKIP_SLOTS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import queue
@@ -10,9 +11,11 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+from hiptrace.capture.children import die_with_parent
 
 _MAX_QUEUED_IMAGES = 64
 
@@ -58,7 +61,9 @@ class Lookups:
             if answer is None:
                 self._answers.put(None)
                 return
-            self._waiting.pop(answer[0])(answer[1])
+            then = self._waiting.pop(answer[0])
+            if answer[1] is not None:
+                then(answer[1])
 
     @property
     def is_behind(self) -> bool:
@@ -91,6 +96,8 @@ class Lookups:
 
 
 def _serve() -> None:
+    die_with_parent()
+
     from hiptrace.symbols import sites
     from hiptrace.symbols.kernels import KernelFinder
 
@@ -108,10 +115,18 @@ def _serve() -> None:
             else:
                 others.append((number, method, arguments))
         for path, addresses in places.items():
-            for number, site in zip(addresses, sites.resolve(path, list(addresses.values())), strict=True):
+            found: Sequence[object] = [None] * len(addresses)
+            with contextlib.suppress(Exception):
+                found = sites.resolve(path, list(addresses.values()))
+            for number, site in zip(addresses, found, strict=True):
                 answer(number, site)
         for number, method, arguments in others:
-            answer(number, getattr(finder, method)(*arguments))
+            value = None
+            with contextlib.suppress(
+                Exception
+            ):  # One unreadable file must not end the lookups in all others.
+                value = getattr(finder, method)(*arguments)
+            answer(number, value)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 from hiptrace.capture.processes import rank_of
 from hiptrace.trace import frames
 from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.files import create_draft
 
 
 def expand(template: str | None, program: str, pid: int) -> Path:
@@ -53,11 +54,12 @@ class Output:
     _written_path: Path
 
     @classmethod
-    def create(cls, path: Path, force: bool) -> Output:
+    def create(cls, path: Path, force: bool, stands_for: Path | None = None) -> Output:
+        """stands_for: the export that it will become, whose permissions it takes."""
         try:
             check_replaceable(path, force)
             written = path.resolve().with_name(f".hiptrace-{os.getpid()}") if path.exists() else path
-            fd = os.open(written, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            fd = create_draft(written, stands_for or path)
         except OSError as error:
             raise _unwritable(path, error) from error
         output = cls(path, fd, time.monotonic_ns(), time.time_ns(), written)

@@ -1,4 +1,4 @@
-"""What /proc says about processes: which use a GPU, which have our hooks, and why one cannot be traced."""
+"""What /proc says about a process, and why one cannot be traced."""
 
 from __future__ import annotations
 
@@ -6,79 +6,119 @@ import contextlib
 import os
 import pwd
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-RING_LINK = "/memfd:hiptrace-ring (deleted)"
+from hiptrace.trace.errors import HiptraceError
+
+HOOKS_LIBRARY = Path(__file__).with_name("libhiptrace.so")
+NO_SUCH_PROCESS = "there is no such process. `hiptrace ps` lists those that use a GPU."
 _RUNTIME = re.compile(rb"/(libamdhip64[^/\n ]*|libcuda\.so[^/\n ]*)")
+_MAPPING = re.compile(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ *(.*)$", re.MULTILINE)
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _CAP_SYS_PTRACE = 19
 
 
 @dataclass(frozen=True)
-class GpuProcess:
-    pid: int
-    name: str
-    user: str
-    runtime: str
+class Mapping:
+    addresses: range
+    mode: str
+    path: str
 
 
-def read_proc(pid: int | str, name: str) -> bytes:
-    """Empty if the process has gone or is not ours to read."""
+def check_proc_is_mounted() -> None:
+    if not os.path.exists("/proc/self/status"):  # noqa: PTH110 - Path.exists raises on some errors.
+        raise HiptraceError("This needs /proc, which is not mounted. Mount it: `mount -t proc proc /proc`.")
+
+
+def _read(path: str | Path) -> bytes:
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+        return Path(path).read_bytes()
     except OSError:
         return b""
 
 
+def stat_of(pid: int | str) -> list[bytes]:
+    """The fields after the name, beginning with the state. Empty if it has gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def _numbers_in(folder: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def all_pids() -> list[int]:
+    return _numbers_in("/proc")
+
+
+def tids_of(pid: int | str) -> list[int]:
+    return _numbers_in(f"/proc/{pid}/task")
+
+
+def folder_of(pid: int | str) -> Path:
+    """Once the main thread has ended, only another thread's folder shows the process's memory and files."""
+    if stat_of(pid)[:1] == [b"Z"]:
+        pid = next((tid for tid in tids_of(pid) if stat_of(tid)[:1] not in ([], [b"Z"], [b"X"])), pid)
+    return Path(f"/proc/{pid}")
+
+
+def read_proc(pid: int | str, name: str) -> bytes:
+    """Empty if the process has gone or is not ours to read."""
+    return _read(f"/proc/{pid}/{name}" if name.startswith("task/") else folder_of(pid) / name)
+
+
 def status_of(pid: int | str, name: str = "status") -> dict[str, str]:
-    lines = read_proc(pid, name).decode(errors="replace").splitlines()
+    lines = read_proc(pid, name).decode(errors="replace").split("\n")[:-1]
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def is_alive(pid: int) -> bool:
+    """A process that is ending has already given up its memory."""
+    return read_proc(pid, "statm")[:2] not in (b"", b"0 ")
+
+
+def mappings_of(pid: int) -> list[Mapping]:
+    found = _MAPPING.findall(os.fsdecode(read_proc(pid, "maps")))
+    return [Mapping(range(int(start, 16), int(end, 16)), mode, path) for start, end, mode, path in found]
 
 
 def name_of(pid: int) -> str:
     """The kernel's name for it, made whole from the executable's where the kernel cut it short."""
-    name = read_proc(pid, "comm").decode(errors="replace").strip()
+    name = _read(f"/proc/{pid}/comm").removesuffix(b"\n")
     with contextlib.suppress(OSError):
-        executable = os.fsencode(Path(f"/proc/{pid}/exe").readlink().name).decode(errors="replace")
+        executable = os.fsencode((folder_of(pid) / "exe").readlink().name)
         if len(name) == 15 and executable.startswith(name):
-            return executable
-    return name
+            name = executable
+    return name.decode(errors="replace")
+
+
+def parse_environment(entries: list[bytes]) -> dict[str, str]:
+    pairs = (os.fsdecode(each).partition("=") for each in entries)
+    return {name: value for name, equals, value in pairs if name and equals}
 
 
 def environment_of(pid: int | str) -> dict[str, str]:
     """As the process was started with."""
-    pairs = (os.fsdecode(each).partition("=") for each in read_proc(pid, "environ").split(b"\0"))
-    return {name: value for name, equals, value in pairs if name and equals}
+    return parse_environment(read_proc(pid, "environ").split(b"\0"))
 
 
-def rank_of(pid: int) -> int | None:
-    environment = environment_of(pid)
+def rank_in(environment: dict[str, str]) -> int | None:
     ranks = (environment.get(variable, "") for variable in _RANK_VARIABLES)
     return next((int(rank) for rank in ranks if re.fullmatch("[0-9]{1,9}", rank)), None)
 
 
+def rank_of(pid: int) -> int | None:
+    return rank_in(environment_of(pid))
+
+
 def runtimes_in(maps: bytes) -> list[str]:
-    return sorted({os.fsdecode(name) for name in _RUNTIME.findall(maps)})
+    return sorted({name.decode(errors="replace") for name in _RUNTIME.findall(maps)})
 
 
-def find_ring(pid: int) -> Path | None:
-    with contextlib.suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                if str(link.readlink()) == RING_LINK:
-                    return link
-    return None
-
-
-def gpu_processes() -> Iterator[GpuProcess]:
-    for pid in sorted(int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()):
-        if (runtimes := runtimes_in(read_proc(pid, "maps"))) and (status := status_of(pid)):
-            yield GpuProcess(pid, name_of(pid), _user_name(status), ", ".join(runtimes))
-
-
-def _user_name(status: dict[str, str]) -> str:
+def user_name(status: dict[str, str]) -> str:
     uid = int(status["Uid"].split()[0])
     try:
         return pwd.getpwuid(uid).pw_name
@@ -86,12 +126,17 @@ def _user_name(status: dict[str, str]) -> str:
         return str(uid)
 
 
+def seccomp_filter_count(status: dict[str, str]) -> int:
+    """Before Linux 5.9 only the mode is known, which serves to tell some from none."""
+    return int(status.get("Seccomp_filters") or status.get("Seccomp") or 0)
+
+
 def has_ptrace_capability() -> bool:
     return bool(int(status_of("self")["CapEff"], 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def yama_scope() -> int:
-    return int(read_proc("sys", "kernel/yama/ptrace_scope") or 0)
+    return int(_read("/proc/sys/kernel/yama/ptrace_scope") or 0)
 
 
 def yama_obstacle() -> str | None:
@@ -109,18 +154,21 @@ def yama_obstacle() -> str | None:
     return None
 
 
-def plain_obstacle(pid: int) -> str | None:
-    """A reason why the process cannot be traced that is known without trying."""
+def plain_obstacle(pid: int, *, has_memory: bool = False) -> str | None:
+    """A reason why the process cannot be traced that is known without trying.
+
+    has_memory: it has handed its memory over, so its owner does not matter.
+    """
     status = status_of(pid)
     if not status or status["State"][0] in "ZX":
-        return "there is no such process. `hiptrace ps` lists those that use a GPU."
+        return NO_SUCH_PROCESS
     if int(status["Tgid"]) != pid:
         return f"it is a thread of process {status['Tgid']}. Attach to that."
     if pid == os.getpid():
         return "it is hiptrace itself. `hiptrace ps` lists the processes that use a GPU."
-    if set(status["Uid"].split()) != {str(os.geteuid())} and not has_ptrace_capability():
+    if set(status["Uid"].split()) != {str(os.geteuid())} and not has_memory and not has_ptrace_capability():
         cure = "Add `--cap-add SYS_PTRACE` to the container." if os.geteuid() == 0 else "Use sudo."
-        return f"it belongs to another user, {_user_name(status)}. {cure}"
+        return f"it belongs to another user, {user_name(status)}. {cure}"
     return None
 
 

@@ -6,7 +6,9 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from hiptrace.capture import layout
+from hiptrace.capture import processes
+from hiptrace.capture.inject.errors import ProgramGoneError, RefusalError
+from hiptrace.capture.inject.mailbox import Resident
 from hiptrace.capture.lookups import Lookups
 from hiptrace.capture.options import Options
 from hiptrace.capture.output import Output
@@ -18,9 +20,7 @@ from hiptrace.trace.errors import HiptraceError
 _TICK_S = 0.01
 # Long batches compress and load better. The longest is what a killed recorder can lose.
 _FLUSH_S, _FOLLOWED_FLUSH_S = 0.5, 0.05
-_FLUSH_RECORDS = layout.SLOTS // 16
 _RESULT_WAIT_S = 0.2
-_INJECTION_WAIT_S = 1.0
 
 
 class Recorder:
@@ -28,10 +28,15 @@ class Recorder:
         self.store = Store(output)
         self._targets, self._options, self._lookups = targets, options, Lookups()
         self.sources: dict[int, Source] = {}
-        self.hooked_count = self.registered_kernels = self.registered_variables = 0
+        self._residents: dict[int, Resident] = {}
+        self.hooked_count = self.refused_count = self.registered_kernels = self.registered_variables = 0
         self.failure: str | None = None
         """Why the file could not be written to the end."""
         self._flushed_s = self._began_s = time.monotonic()
+
+    @property
+    def has_kernels(self) -> bool:
+        return bool(self.store.tally.accounts(self.store.catalog).launched or self.store.tally.replays)
 
     def step(self, on_named: Callable[[Target], None] = lambda target: None) -> bool:
         """Does what is due, and waits a moment. False once the recording has run its course."""
@@ -42,15 +47,13 @@ class Recorder:
             if target.is_named:
                 on_named(target)
         for source in list(self.sources.values()):
-            if source.has_ended or source.is_corrupt:
-                self._retire(source)
-            elif not source.is_armed and elapsed_s >= options.delay_s:
+            if self._follow(source) and not source.is_armed and elapsed_s >= options.delay_s:
                 source.arm()
         now_s = time.monotonic()
         interval_s = _FOLLOWED_FLUSH_S if self.store.writer.is_followed else _FLUSH_S
         # The first records go out at once.
         is_due = now_s - self._flushed_s >= min(interval_s, (now_s - self._began_s) / 4)
-        if is_due or any(not 0 <= source.ring.backlog < _FLUSH_RECORDS for source in self.sources.values()):
+        if is_due or any(source.is_behind for source in self.sources.values()):
             self._flush()
         else:
             self._targets.bell.wait(_TICK_S)
@@ -66,13 +69,14 @@ class Recorder:
     def finish(self, lookup_wait_s: float) -> None:
         for source in self.sources.values():
             source.ring.disarm()
-        self._targets.close(_INJECTION_WAIT_S)
+        self._targets.close()
         deadline_s = time.monotonic() + _RESULT_WAIT_S
         while self.sources and not self.failure and time.monotonic() < deadline_s:
             # Also lets the calls that were under way return.
-            time.sleep(_TICK_S if any(not source.has_ended for source in self.sources.values()) else 0)
+            running = [source for pid, source in self.sources.items() if not self._residents[pid].is_gone]
+            time.sleep(_TICK_S if running else 0)
             self._flush()
-            if all(source.has_ended or not source.decoder.awaits_results for source in self.sources.values()):
+            if not any(source.is_behind or source.decoder.awaits_results for source in running):
                 break
         for source in list(self.sources.values()):
             self._retire(source)
@@ -90,16 +94,14 @@ class Recorder:
         self.store.writer.close()
 
     def _admit(self, target: Target, *, is_due: bool) -> None:
-        pid, known = target.pid, self.sources.get(target.pid)
+        visit, pid = target.visit, target.visit.pid
+        if pid in self.sources and self._residents[pid].is_gone:
+            self._retire(self.sources[pid])  # It has called exec, and the new program has come to the gate.
         try:
-            if known and target.ring_path and known.ring.inode != target.ring_path.stat().st_ino:
-                self._retire(known)  # It has called exec.
-            if target.ring_path and pid not in self.sources:
-                if target.visitor:
-                    target.visitor.hold()
-                is_late = not (target.visitor and target.visitor.is_waiting)
-                source = Source(pid, target.ring_path, is_late, self.store, self._lookups, self._options)
-                self.sources[pid] = source
+            if visit.ring_fd is not None and pid not in self.sources:
+                is_late = not visit.has_held_program
+                source = Source(pid, visit.ring_fd, is_late, self.store, self._lookups, self._options)
+                self.sources[pid], self._residents[pid] = source, visit.take_resident()
                 if not self.hooked_count:
                     self._began_s = time.monotonic()
                 self.hooked_count += 1
@@ -108,15 +110,44 @@ class Recorder:
         except HiptraceError as error:
             target.error = error
         except OSError as error:
-            target.error = HiptraceError(f"Cannot attach to {pid}: {error.strerror}. It may have just ended.")
-        for text in [*target.notes, *([str(target.error)] if target.error else [])]:
+            target.error = HiptraceError(
+                f"Cannot attach to {pid}: {error.strerror}. Check hiptrace's own limits with `ulimit -a`."
+            )
+        for text in visit.notes:
             self.store.note(text)
+        # A child that hiptrace came upon by itself may simply have ended first.
+        if target.error and (target.is_named or visit.resident_address or processes.is_alive(pid)):
+            outcome = (
+                "It runs untraced." if visit.wants_ring else "The runtime that it loaded last is not traced."
+            )
+            self.store.note(f"{target.error} {outcome}")
+            self.refused_count += 1
+
+    def _follow(self, source: Source) -> bool:
+        """Sees whether a process has ended, called exec or loaded another runtime. False if it is over."""
+        resident = self._residents[source.pid]
+        try:
+            if resident.read().wants_hooks and source.ring.is_first_recorder:
+                self._targets.revisit(source.pid, resident)
+        except ProgramGoneError:
+            self._retire(source)
+            if processes.is_alive(source.pid) and self._targets.follow_exec(source.pid):
+                self.store.note(
+                    f"Process {source.pid} called exec, and the start of its new program is missing."
+                )
+            return False
+        except RefusalError:
+            source.give_up()
+        if source.is_corrupt:
+            self._retire(source)
+        return not source.is_corrupt
 
     def _retire(self, source: Source) -> None:
         self.registered_kernels += int(source.ring.header["registered_kernels"])
         self.registered_variables += int(source.ring.header["registered_variables"])
         source.finish()
         del self.sources[source.pid]
+        self._residents.pop(source.pid).memory.close()
 
     def _flush(self) -> None:
         self._flushed_s = time.monotonic()

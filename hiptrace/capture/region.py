@@ -32,6 +32,7 @@ def record(
         "attach",
         str(os.getpid()),
         "--quiet",
+        "--join",
         f"--output={path}",
     ]
     command += ["--force"] * force + ["--no-timing"] * (not timing) + [f"--kernel={kernel}"] * bool(kernel)

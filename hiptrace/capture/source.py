@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import select
 import socket
-from pathlib import Path
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,64 +14,83 @@ from hiptrace.capture.glossary import Glossary
 from hiptrace.capture.layout import Fact, Type
 from hiptrace.capture.lookups import Lookups
 from hiptrace.capture.options import Options
-from hiptrace.capture.ring import CorruptRingError, Ring
+from hiptrace.capture.ring import Batch, CorruptRingError, Ring
 from hiptrace.capture.store import Store
 from hiptrace.trace.catalog import NONE, Hole, Process
+
+BATCH_RECORDS = layout.SLOTS // 16
+_MAX_UNDECODED_BATCHES = 512  # About 1 GiB. Beyond that the ring fills, and the process counts what it drops.
 
 
 class Source:
     def __init__(
-        self, pid: int, ring_path: Path, is_late: bool, store: Store, lookups: Lookups, options: Options
+        self, pid: int, ring_fd: int, is_late: bool, store: Store, lookups: Lookups, options: Options
     ) -> None:
         self.pid = pid
-        self._pidfd = os.pidfd_open(pid)
-        try:
-            self.ring = Ring(ring_path, pid)
-        except BaseException:
-            os.close(self._pidfd)
-            raise
+        self.ring = Ring(ring_fd, pid)
         rank = processes.rank_of(pid)
         name, host = processes.name_of(pid), socket.gethostname()
         row = Process(pid, name, host, NONE if rank is None else rank, attached_late=is_late)
         self._store, self._options = store, options
         self.glossary = Glossary(store.catalog, row, lookups, options.kernel, self.ring.skip_timing)
-        self.decoder = Decoder(store, self.glossary, is_sampled=bool(options.overhead_percent))
+        self.decoder = Decoder(store, self.glossary)
         self.is_corrupt = self.is_armed = False
         self._paused_ns: int | None = None
         self._hooked_ns = store.now_ns()
         self._dropped = (0, 0)
-
-    @property
-    def has_ended(self) -> bool:
-        poll = select.poll()
-        poll.register(self._pidfd)
-        return bool(poll.poll(0))
+        self._undecoded: deque[Batch] = deque()
 
     def arm(self) -> None:
-        now_ns = self._store.now_ns()
+        now_ns, header = self._store.now_ns(), self.ring.header
         if self._hooked_ns < self._options.delay_s * 1e9:
             self._add_pause(self._hooked_ns, now_ns)
-        self._paused_ns = now_ns if self._options.paused else None
+        self._dropped = self._drop_counts()
         self.ring.arm(self._options)
+        self._paused_ns = now_ns if header["paused"] else None
+        self.decoder.is_sampled = bool(header["overhead_ppm"])
         self.is_armed = True
+        if self.ring.has_joined and any(
+            header[name] for name in ("paused", "no_timing", "overhead_ppm", "filters")
+        ):
+            self._store.note(
+                f"Another hiptrace was recording process {self.pid} first, so its options applied."
+            )
+
+    def _drop_counts(self) -> tuple[int, int]:
+        header = self.ring.header
+        return int(header["dropped_launches"]) % 2**48, int(header["dropped_others"]) % 2**48
 
     def _add_pause(self, start_ns: int, end_ns: int) -> None:
         self._store.catalog.holes.add(
             Hole(self.glossary.process, start_ns, max(start_ns, end_ns), paused=True)
         )
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._undecoded) or not 0 <= self.ring.backlog < BATCH_RECORDS
+
     def drain(self, *, is_last: bool = False) -> None:
+        """Empties the ring, which is quick, and decodes a piece of what came out of it.
+
+        So a burst that is slow to decode, such as one of ranges that all have new names, waits in our memory.
+        """
         if not self.is_armed or self.is_corrupt:
-            return
+            return None
         try:
-            batch = self.ring.take(is_last=is_last)
+            is_worth_taking = not self._undecoded or self.ring.backlog >= BATCH_RECORDS
+            if is_last or (is_worth_taking and len(self._undecoded) < _MAX_UNDECODED_BATCHES):
+                self._undecoded += self.ring.take(is_last=is_last).split(BATCH_RECORDS // 2)
         except CorruptRingError:
-            self.is_corrupt = True
-            self._store.note(f"Process {self.pid} overwrote hiptrace's memory, which ended its recording.")
-            return
-        self._learn_facts(batch.records)
-        self.decoder.decode(batch.records, batch.first_ticket)
+            return self.give_up()
+        for _ in range(len(self._undecoded) if is_last else 1):
+            batch = self._undecoded.popleft()
+            self._learn_facts(batch.records)
+            self.decoder.decode(batch.records, batch.first_ticket)
         self._count_drops()
+
+    def give_up(self) -> None:
+        self.is_corrupt = True
+        self._store.note(f"Process {self.pid} overwrote hiptrace's memory, which ended its recording.")
 
     def finish(self) -> None:
         self.ring.disarm()
@@ -84,7 +101,6 @@ class Source:
         if self.is_armed and (adjusted := int(self.ring.header["adjusted_times"]) % 2**62):
             self._store.catalog.processes.amend(self.glossary.process, adjusted_times=adjusted)
         self.ring.close()
-        os.close(self._pidfd)
 
     def _time(self, monotonic_ns: int) -> int:
         return min(max(monotonic_ns - self._store.origin_ns, 0), self._store.now_ns())
@@ -111,8 +127,7 @@ class Source:
                 self._paused_ns = None
 
     def _count_drops(self) -> None:
-        header = self.ring.header
-        dropped = (int(header["dropped_launches"]) % 2**48, int(header["dropped_others"]) % 2**48)
+        header, dropped = self.ring.header, self._drop_counts()
         launches, others = (max(now - before, 0) for now, before in zip(dropped, self._dropped, strict=True))
         if not launches and not others:
             return

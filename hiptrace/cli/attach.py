@@ -24,8 +24,9 @@ _LOOKUP_WAIT_S = 0.25
 @click.command("attach")
 @click.argument("pids", nargs=-1, required=True, type=click.IntRange(1, 2**22), metavar="PID...")
 @click.option("--children", is_flag=True, help="Also trace their descendants that use a GPU, now or later.")
+@click.option("--join", "may_join", is_flag=True, hidden=True)  # For hiptrace.record inside a recording.
 @recording.recording_options
-def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
+def command(request: Request, pids: tuple[int, ...], children: bool, may_join: bool) -> None:
     """Trace running processes, which need no preparation, until Ctrl+C. They go on unharmed.
 
     \b
@@ -34,12 +35,13 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
     from hiptrace.capture.region import READY
     from hiptrace.capture.targets import Targets
 
+    processes.check_proc_is_mounted()
     stops: list[int] = []
     for number in (STOP_SIGNAL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, frame: stops.append(received))
     destination = request.destination(processes.name_of(pids[0]) or "process", pids[0])
     recording.prepare_recorder_process()
-    targets = Targets(pids, pids if children else [], None)
+    targets = Targets(pids, pids if children else [], None, may_join=may_join)
 
     from hiptrace.capture.recorder import Recorder
 
@@ -47,14 +49,15 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
     awaited, refused = set(pids), []
 
     def announce(target: Target) -> None:
-        awaited.discard(target.pid)
+        pid = target.visit.pid
+        awaited.discard(pid)
         if target.error:
-            refused.append(target.pid)
+            refused.append(pid)
             recording.say(str(target.error))
             return
         destination.trace.keep()
-        name = processes.name_of(target.pid)
-        click.echo(f"{READY} {name!r} ({target.pid}). Ctrl+C ends the recording, not the program.", err=True)
+        name = processes.name_of(pid)
+        click.echo(f"{READY} {name!r} ({pid}). Ctrl+C ends the recording, not the program.", err=True)
 
     while awaited and not stops and not recorder.failure:
         recorder.step(announce)
@@ -72,7 +75,7 @@ def command(request: Request, pids: tuple[int, ...], children: bool) -> None:
             from hiptrace.cli.live import live_table
 
             refresh = stack.enter_context(live_table(recorder.store, Console(stderr=True)))
-        while recorder.step() and recorder.sources and not stops:
+        while recorder.step() and (recorder.sources or targets.is_busy) and not stops:
             refresh()
     recorder.finish(_LOOKUP_WAIT_S)
     recording.explain_if_empty(recorder, request, is_attach=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import subprocess
 import sys
@@ -30,13 +31,14 @@ _PROBE_TIMEOUT_S = 30
 
 
 def _check_hooks() -> str:
-    from hiptrace.capture.inject import hook
+    from hiptrace.capture.inject.visit import Visit
 
     idle = [sys.executable, "-Sc", "print(flush=True); import os; os.read(0, 1)"]
     with subprocess.Popen(idle, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdout
         child.stdout.readline()
-        hook(child.pid)
+        with contextlib.closing(Visit(child.pid)) as visit:
+            visit.hook()
     return "a test process was hooked"
 
 

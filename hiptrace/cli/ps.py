@@ -8,7 +8,8 @@ import os
 
 import click
 
-from hiptrace.capture.processes import gpu_processes
+from hiptrace.capture.listing import gpu_processes
+from hiptrace.capture.processes import check_proc_is_mounted
 
 
 @click.command("ps")
@@ -19,6 +20,7 @@ def command(as_json: bool) -> None:
     \b
       hiptrace ps
     """
+    check_proc_is_mounted()
     found = list(gpu_processes())
     if as_json:
         click.echo(json.dumps([dataclasses.asdict(each) for each in found], indent=2))
@@ -27,11 +29,13 @@ def command(as_json: bool) -> None:
 
         from hiptrace.cli.tables import line, show
 
-        rows = [("PID", "Name", "User", "Runtime"), *(dataclasses.astuple(each) for each in found)]
-        name_width, user_width = (max(len(row[column]) for row in rows) for column in (1, 2))
-        texts = [
-            f"{pid:>7}  {name:<{name_width}}  {user:<{user_width}}  {rest}" for pid, name, user, rest in rows
-        ]
+        rows = [("PID", "Name", "Script", "Rank", "GPU", "User", "Runtime")]
+        for each in found:
+            rank = "" if each.rank is None else str(each.rank)
+            rows.append((str(each.pid), each.name, each.script, rank, each.gpus, each.user, each.runtime))
+        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+        texts = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
         show(Console(), [line(texts[0], "bold"), *map(line, texts[1:])])
     else:
         hint = " Other users' processes are seen only with sudo." * bool(os.geteuid())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 import os
 import re
 import shlex
@@ -41,7 +42,7 @@ class Request:
             return Destination(Output.create(path, self.force), None)
         # Recorded as a trace first, which survives whatever ends the recording.
         check_replaceable(path, self.force)
-        return Destination(Output.create(path.with_name(f"{path.name}.hiptrace"), self.force), path)
+        return Destination(Output.create(path.with_name(f"{path.name}.hiptrace"), self.force, path), path)
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,8 @@ def recording_options(command: Callable[..., None]) -> Callable[..., None]:
 def prepare_recorder_process() -> None:
     # BLAS is never used, and its threads would spin on the cores that the program needs.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # A full collection walks every name in the catalog, and would pause for longer than the ring lasts.
+    gc.set_threshold(2000, 10, 2**30)
 
 
 def open_viewer(path: Path) -> None:
@@ -176,20 +179,22 @@ def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -
     from hiptrace.analysis.units import count
 
     store, options = recorder.store, request.options
-    if store.tally.accounts(store.catalog).launched or store.tally.replays:
+    if recorder.has_kernels:
         return
-    if not recorder.hooked_count:
+    if recorder.refused_count:
+        reason = "a process could not be hooked."
+    elif not recorder.hooked_count:
         reason = (
-            "no process could be hooked."
-            if store.catalog.notes
-            else "the program did not use HIP or CUDA. A program that is static, setuid or started through a "
-            "daemon is not followed: trace that with `hiptrace attach`."
+            "no process was seen to use HIP or CUDA. One that is static, setuid or started by a service is not "
+            "followed, and one that drops its environment is found only after a moment: use `hiptrace attach`."
         )
     elif options.paused or options.delay_s:
-        reason = "none ran while recording was on. Check --delay, and that --paused meets a hipProfilerStart."
+        reason = (
+            "none was seen while recording was on. Check --delay, and that --paused meets a hipProfilerStart."
+        )
     elif is_attach:
         reason = (
-            "the program launched none while it was traced. If it hangs on earlier work, start it with "
+            "no launch was seen while it was traced. If it hangs on earlier work, start it with "
             "`hiptrace run` and press Ctrl+C when it does: the summary then names the kernel."
         )
     elif not store.catalog.processes:
@@ -198,7 +203,7 @@ def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -
             "may have inlined them: build them with -O0 or noinline, and do not strip it."
         )
     else:
-        reason = "the program launched none while it was traced."
+        reason = "no launch was seen while the program was traced."
     if recorder.registered_kernels:
         kernels, variables = recorder.registered_kernels, recorder.registered_variables
         reason += f" It registered {count(kernels, 'kernel')} and {count(variables, 'variable')}."

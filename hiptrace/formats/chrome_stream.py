@@ -10,6 +10,7 @@ import msgspec
 
 _BLOCK_CHARS = 1 << 20
 _CUTS_TRIED = 4
+_MAX_UNCUT_CHARS = 1 << 27
 _ARRAY_KEY = re.compile(r'"traceEvents"\s*:\s*\[')
 _NEXT_OBJECT = re.compile(r"\s*,\s*(?=\{)")
 _UNFINISHED_NUMBER = ".eE+-"
@@ -39,6 +40,10 @@ class EventStream(Generic[Event]):
                 return
 
     def _read_more(self) -> bool:
+        if len(self._text) > _MAX_UNCUT_CHARS:
+            raise ValueError(
+                f"it has more than {_MAX_UNCUT_CHARS >> 20} MiB of text without the end of an event"
+            )
         # Doubling keeps the time linear where a long stretch offers no cut.
         more = self._file.read(max(_BLOCK_CHARS, len(self._text)))
         self._text += more

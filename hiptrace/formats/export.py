@@ -17,6 +17,7 @@ from hiptrace.formats.progress import part_of
 from hiptrace.formats.source import Source
 from hiptrace.trace.catalog import NONE, Process
 from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.files import create_draft
 from hiptrace.trace.model import Progress, Trace, no_progress
 
 SUFFIXES = (".json", ".json.gz", ".csv", ".parquet")
@@ -44,7 +45,7 @@ def export(
         for index, (rank, target) in enumerate(targets.items()):
             target.parent.mkdir(parents=True, exist_ok=True)
             drafts[target] = target.resolve().with_name(f".hiptrace-{secrets.token_hex(8)}.part")
-            with drafts[target].open("xb") as file:
+            with os.fdopen(create_draft(drafts[target], target), "wb") as file:
                 part = source if rank == NONE else source.only(ranks[rank])
                 share = part_of(progress, index / len(ranks), 1 / len(ranks))
                 _write(part, Selection(start_ns, end_ns), rank, target.name.lower(), file, share)

@@ -34,10 +34,12 @@ _RECENT_COLUMNS = (
     words("Folder", lambda path: str(path.parent), ink=lambda path: theme.current().muted),
 )
 _PROCESS_COLUMNS = (
-    words("Process", lambda process: process["name"]),
+    words("Process", lambda process: f"{process['name']} {process['script']}".strip()),
     Column("PID", lambda process: process["pid"], lambda process: str(process["pid"])),
+    words("Rank", lambda process: "" if process["rank"] is None else str(process["rank"]), 5),
+    words("GPU", lambda process: str(process["gpus"]), 5),
     words("User", lambda process: str(process["user"]), 9),
-    words("Runtime", lambda process: str(process["runtime"]), 24),
+    words("Runtime", lambda process: str(process["runtime"]), 16),
 )
 _PAGE_SIZE = 1120, 640
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -138,6 +139,11 @@ class TraceReader:
 
     def _add_to_catalog(self, table: str, batch: pa.RecordBatch) -> None:
         rows, columns = getattr(self.trace, table), batch.to_pydict()
+        for each in dataclasses.fields(ROW_TYPES[table]):
+            if not set(map(type, columns.get(each.name, []))) <= (
+                {str} if each.type == "str" else {int, bool}
+            ):
+                raise DamagedFrameError
         for name in reference_fields(table):
             _check_indexes(np.array(columns[name]), NONE, len(getattr(self.trace, REFERENCES[name])))
         indexes = columns.pop("index")

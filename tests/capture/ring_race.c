@@ -17,7 +17,7 @@ static void *write_events(void *tid) {
 }
 
 int main(void) {
-  ring = ring_create(NULL, &(int){0});
+  ring = ring_map(NULL, -1);
   pthread_t writers[WRITERS];
   for (uintptr_t tid = 0; tid < WRITERS; tid++) pthread_create(&writers[tid], NULL, write_events, (void *)tid);
   while (!ring->dropped_launches) continue;  // the ring must fill once, and then wrap

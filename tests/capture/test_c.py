@@ -1,6 +1,6 @@
 """The C code: its layout against Python's, and its conduct under the sanitizers."""
 
-import shutil
+import ctypes
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hiptrace.capture import layout
+from hiptrace.capture.inject import mailbox, stub
 from hiptrace.trace import model
 from hiptrace.trace.reader import read_trace
 from tests import rig
@@ -18,7 +19,7 @@ CC = ["cc", "-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-pthread", f"-I{HOOKS}"
 
 def test_c_and_python_agree_on_the_ring():
     facts = {
-        "RING_MAGIC": layout.MAGIC,
+        "RING_MAGIC": mailbox.MAGIC,
         "RING_SLOTS": layout.SLOTS,
         "RING_SKIP_SLOTS": layout.SKIP_SLOTS,
         "BRANCH_STREAM": layout.BRANCH_STREAM,
@@ -31,7 +32,7 @@ def test_c_and_python_agree_on_the_ring():
         "offsetof(Result, start_ns)": layout.RESULT.fields["start_ns"][1],
     }
     structs = {"Event": layout.EVENT, "Return": layout.RETURN, "Fact": layout.FACT, "Record": layout.RECORD}
-    for struct, dtype in (structs | {"Ring": layout.HEADER}).items():
+    for struct, dtype in (structs | {"Ring": layout.HEADER, "Seat": layout.SEAT}).items():
         for name, (field, offset) in dtype.fields.items():
             facts[f"offsetof({struct}, {name})"] = offset
             facts[f"sizeof((({struct} *)0)->{name})"] = field.itemsize
@@ -46,9 +47,23 @@ def test_c_and_python_agree_on_the_ring():
     )
     for member in (member for each in enums for member in each if member is not model.Method.IMPORTED):
         facts[f"{type(member).__name__.upper()}_{member.name}"] = member.value
+    assert_in_c("ring.h", facts)
+
+
+def test_c_assembly_and_python_agree_on_the_mailbox():
+    facts = {"sizeof(Mailbox)": mailbox.MAILBOX_BYTES, "STUB_STACK_BYTES": stub.STACK_BYTES}
+    for struct, mirror in (("Mailbox", mailbox.MailboxHeader), ("Resident", mailbox.ResidentHeader)):
+        facts |= {f"offsetof({struct}, {name})": getattr(mirror, name).offset for name, _ in mirror._fields_}
+    for name, _ in mailbox.MailboxHeader._fields_:
+        facts[f"MAILBOX_{name.upper()}"] = getattr(mailbox.MailboxHeader, name).offset
+    facts["offsetof(Mailbox, text)"] = ctypes.sizeof(mailbox.MailboxHeader)
+    assert_in_c("entry/resident.h", facts | {f"STATE_{each.name}": each.value for each in mailbox.State})
+
+
+def assert_in_c(header, facts):
     checks = "".join(f'_Static_assert({text} == {value}u, "{text}");\n' for text, value in facts.items())
     subprocess.run(
-        [*CC, "-fsyntax-only", "-xc", "-"], input=f'#include "ring.h"\n{checks}', text=True, check=True
+        [*CC, "-fsyntax-only", "-xc", "-"], input=f'#include "{header}"\n{checks}', text=True, check=True
     )
 
 
@@ -63,10 +78,8 @@ def test_the_ring_has_no_race_and_counts_what_it_drops(tmp_path):
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    """A folder with a copy of the package, whose two libraries are built with ASan and UBSan."""
+    """The library, built with ASan and UBSan."""
     folder = tmp_path_factory.mktemp("sanitized")
-    capture = shutil.copytree(rig.ROOT / "hiptrace", folder / "hiptrace") / "capture"
-    gate = HOOKS / "gate.c"
     flags = [
         "-shared",
         "-fPIC",
@@ -74,9 +87,9 @@ def sanitized(tmp_path_factory):
         "-fsanitize=address,undefined",
         "-fno-sanitize-recover",
     ]
-    for name, sources in (("libhiptrace", set(HOOKS.glob("*.c")) - {gate}), ("checked-gate", {gate})):
-        subprocess.run([*CC, *flags, *sources, "-o", capture / f"{name}.so"], check=True)
-    return folder
+    sources = [*HOOKS.rglob("*.c"), *HOOKS.rglob("*.S")]
+    subprocess.run([*CC, *flags, *sources, "-o", folder / "libhiptrace.so"], check=True)
+    return folder / "libhiptrace.so"
 
 
 @pytest.mark.parametrize(
@@ -91,11 +104,10 @@ def test_the_hooks_run_clean_under_asan_and_ubsan(sanitized, runtime, command, t
     asan = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     # The runtimes' own leaks and mismatched deletes are not ours to mend.
     options = "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:detect_odr_violation=0"
-    preload = f"LD_PRELOAD={asan}:{sanitized}/hiptrace/capture/checked-gate.so"
+    preload = f"LD_PRELOAD={asan}:{sanitized}"
     program = ["setarch", "-R", "env", preload, f"ASAN_OPTIONS={options}", runtime.sample(sample), *steps]
     done = subprocess.run(
         [sys.executable, "-m", "hiptrace", "run", "-o", tmp_path / "trace", *program],
-        cwd=sanitized,
         env=runtime.environment(),
         capture_output=True,
         text=True,

@@ -4,13 +4,13 @@ import fcntl
 import mmap
 import os
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hiptrace.analysis.summary import summarise
 from hiptrace.capture import layout
+from hiptrace.capture.inject.mailbox import MAGIC
 from hiptrace.capture.options import Options
 from hiptrace.capture.output import Output
 from hiptrace.capture.source import Source
@@ -29,14 +29,14 @@ def new_ring(seals=fcntl.F_SEAL_SHRINK):
     os.ftruncate(fd, layout.RING_BYTES)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
     memory = mmap.mmap(fd, layout.RING_BYTES)
-    np.ndarray((), layout.HEADER, memory)["magic"] = layout.MAGIC
-    return Path(f"/proc/self/fd/{fd}"), memory
+    np.ndarray((), layout.HEADER, memory)["magic"] = MAGIC
+    return fd, memory
 
 
 def record(tmp_path, scribble):
-    path, memory = new_ring()
+    fd, memory = new_ring()
     store = Store(Output.create(tmp_path / "trace", force=False))
-    source = Source(os.getpid(), path, False, store, NoLookups(), Options())
+    source = Source(os.getpid(), fd, False, store, NoLookups(), Options())
     source.arm()
     records = np.ndarray(layout.SLOTS, layout.RECORD, memory, layout.RECORDS_OFFSET)
     scribble(np.ndarray((), layout.HEADER, memory), records)

@@ -24,6 +24,7 @@ def on(*runtimes):
     return pytest.mark.parametrize("lab", runtimes, indirect=True, ids=str)
 
 
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can do this")
 on_both = on(*rig.RUNTIMES)
 on_all = on(*rig.RUNTIMES, rig.HIP_7)
 
@@ -37,9 +38,9 @@ def wait_until(condition, what):
 
 
 class Child:
-    """A process in a session of its own, which speaks the samples' line protocol."""
+    """A process in a group of its own, which speaks the samples' line protocol."""
 
-    def __init__(self, command, folder, environment, errors_path):
+    def __init__(self, command, folder, environment, errors_path, as_job):
         self._errors_path = errors_path
         with errors_path.open("wb") as errors:
             self.process = subprocess.Popen(
@@ -50,7 +51,8 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                start_new_session=True,
+                # A group with no parent in its session cannot be stopped from a terminal.
+                **({"process_group": 0} if as_job else {"start_new_session": True}),
             )
         self.pid = self.process.pid
         self.output = None
@@ -110,6 +112,7 @@ class Lab:
         self.output = folder / "out.hiptrace"
         self.log = folder / "packets.log"
         self.environment = runtime.environment(self.log)
+        self.as_job = False
         self._children = []
 
     def close(self):
@@ -128,7 +131,7 @@ class Lab:
     def start(self, program, *arguments):
         errors_path = self.folder / f"errors-{len(self._children)}.txt"
         self._children.append(
-            Child([self._path(program), *arguments], self.folder, self.environment, errors_path)
+            Child([self._path(program), *arguments], self.folder, self.environment, errors_path, self.as_job)
         )
         return self._children[-1]
 

@@ -12,7 +12,7 @@ import pytest
 
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import PYTHON, on_all, on_both, sh, wait_until
+from tests.recording.lab import PYTHON, needs_root, on_all, on_both, sh, wait_until
 
 PTRACE_SEIZE = 0x4206
 # Each attach is the command itself in a process of its own, forked so that it need not import everything.
@@ -200,7 +200,7 @@ def test_refusal_for_a_process_that_is_being_recorded(lab):
     lab.assert_matches_log(lab.detach(first))
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process as another user")
+@needs_root
 def test_refusal_for_another_users_process(lab):
     as_nobody = ["/usr/bin/setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     program = lab.start(*as_nobody, *sh("echo ready; read end")).ready()

@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import os
-import stat
 from pathlib import Path
 
 import pyarrow as pa
@@ -103,16 +101,6 @@ def test_the_file_holds_no_argument_environment_or_folder(lab):
             data += pa.decompress(data[frame.offset : frame.end], frame.unpacked_bytes, "zstd", asbytes=True)
     assert b"steps" in data and b"tick" in data
     assert b"private-" not in data
-
-
-def test_only_the_user_can_reach_the_gate_and_it_is_removed(lab):
-    program = lab.run(*sh('echo "$HIPTRACE_GATE"; echo ready; read end'))
-    gate = Path(*program.read_until("ready"))
-    folder = gate.parent.stat()
-    assert (folder.st_uid, stat.S_IMODE(folder.st_mode)) == (os.getuid(), 0o700)
-    program.send("end")
-    program.finish()
-    assert not gate.parent.exists()
 
 
 def test_doctor_reports_on_each_check(lab):

@@ -42,7 +42,7 @@ def recorder_of(tracer):
 @on_both
 @pytest.mark.parametrize(
     ("step", "status"),
-    [("raise=9", 137), ("segfault", 139), ("abort", 134), ("_exit=3", 3), ("raise=15", 143)],
+    [("raise=9", -9), ("segfault", -11), ("abort", -6), ("_exit=3", 3), ("raise=15", -15)],
     ids=["SIGKILL", "SIGSEGV", "abort", "_exit", "SIGTERM"],
 )
 def test_the_program_dies_with_a_kernel_in_flight(lab, step, status):
@@ -59,7 +59,7 @@ def test_kernels_that_were_waited_for_are_timed_though_the_program_ends_at_once(
 
 @on_both
 def test_every_launch_that_returned_before_a_sigkill_is_kept(lab):
-    lab.run("steps", "flood=50000", "raise=9").finish(137)
+    lab.run("steps", "flood=50000", "raise=9").finish(-9)
     recording = lab.recording()
     assert recording.count() == recording.count(Status.TIMED) + recording.count(Status.UNFINISHED) == 50_000
 
@@ -67,19 +67,19 @@ def test_every_launch_that_returned_before_a_sigkill_is_kept(lab):
 def test_ctrl_c_ends_the_program(lab):
     program = start_hanging(lab)
     program.interrupt().process.wait(30)
-    assert_hang_is_shown(lab, program.finish(130))
+    assert_hang_is_shown(lab, program.finish(-2))
 
 
 def test_two_ctrl_c_in_quick_succession_lose_nothing(lab):
     program = start_hanging(lab)
     program.interrupt().interrupt().process.wait(30)
-    assert_hang_is_shown(lab, program.finish(130))
+    assert_hang_is_shown(lab, program.finish(-2))
 
 
 def test_ctrl_c_twice_with_a_child_that_ignores_it(lab):
     parent = sh(f"exec 3<&0; {lab.runtime.sample('steps')} <&3 & wait")
     program = start_hanging(lab, f"ignore={signal.SIGINT}", command=parent)
-    assert program.interrupt().interrupt().process.wait(30) == 130
+    assert program.interrupt().interrupt().process.wait(30) == -2
     assert_hang_is_shown(lab, program)
 
 
@@ -104,7 +104,7 @@ def test_a_scheduler_terminates_the_whole_group(lab):
     program = start_hanging(lab)
     os.killpg(program.pid, signal.SIGTERM)
     program.process.wait(30)
-    assert_hang_is_shown(lab, program.finish(143))
+    assert_hang_is_shown(lab, program.finish(-15))
 
 
 @on_both
@@ -112,7 +112,7 @@ def test_a_wait_that_never_returned_is_shown(lab):
     program = start_hanging(lab)
     program.send("sync")
     lab.follow_until(lambda recording: len(recording.of(Kind.WAIT)) == 2, "the wait is in the file")
-    program.interrupt().finish(130)
+    program.interrupt().finish(-2)
     assert [each.status for each in lab.recording().of(Kind.WAIT)] == [Status.DONE, Status.UNFINISHED]
     assert "hipStreamSynchronize" in program.errors.partition("had not returned")[2]
 

@@ -1,5 +1,8 @@
 """ROCTx, from either of its libraries."""
 
+import signal
+from itertools import pairwise
+
 import pytest
 
 from hiptrace.trace.model import Kind, Status
@@ -78,3 +81,29 @@ def test_pause_and_resume(lab):
 def test_a_named_stream(lab):
     recording = record_unnoticed(lab, NEW, "outside", "name_stream", "inside", "sync")
     assert [each.stream.name for each in recording.kernels] == ["", "uploads"]
+
+
+def test_ranges_nest_to_any_depth(lab):
+    ranges = lab.record("ranges", "nested=1000", "nested=100").of(Kind.RANGE)
+    assert [(each.text, each.status) for each in ranges] == [
+        (str(level), Status.DONE) for level in [*range(1000), *range(100)]
+    ]
+    assert all(inner.call_end_ns <= outer.call_end_ns for outer, inner in pairwise(ranges[:1000]))
+
+
+def test_a_million_distinct_names_drop_nothing(lab):
+    del lab.environment["VGPU_LOG"]
+    recording = lab.record("ranges", "numbered=1000000", "sync", options=["--quiet"])
+    assert recording.trace.holes == [] and recording.count(Status.TIMED) == 1_000_000
+    assert len(set(recording.trace.column("name")[recording.trace.column("kind") == Kind.RANGE])) == 1_000_000
+
+
+def test_a_range_ends_though_the_ring_overflowed_inside_it(lab):
+    program = lab.start("ranges").ready()
+    tracer = lab.attach(program.pid)
+    program.step("push=1")
+    tracer.process.send_signal(signal.SIGSTOP)
+    program.step("flood=600000", "pop")
+    tracer.process.send_signal(signal.SIGCONT)
+    trace = lab.detach(tracer).trace
+    assert trace.holes and (trace.events.status == Status.DONE).all()

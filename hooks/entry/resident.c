@@ -1,0 +1,95 @@
+#include "resident.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "../names.h"
+#include "../session.h"
+
+Resident hiptrace_resident;
+
+// Plus one, so that 0 means none. A lent thread's descriptors mean nothing to any other thread, and end with it.
+static _Thread_local int offered_fd;
+
+// Not an initialiser, which would move the whole mailbox into the library's file.
+__attribute__((constructor(101))) static void introduce(void) {
+  hiptrace_resident.ring_bytes = sizeof(Ring);
+  hiptrace_resident.libraries = &_r_debug;
+  hiptrace_resident.magic = RING_MAGIC;
+}
+
+int hiptrace_offer_ring(void) {
+  offered_fd = offered_fd ?: memfd_create("hiptrace-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING) + 1;
+  return offered_fd ? offered_fd - 1 : -errno;
+}
+
+void resident_withdraw_ring(void) {
+  if (offered_fd) close(offered_fd - 1);
+  offered_fd = 0;
+}
+
+// Once hiptrace has given the offered file its size. Returns -errno on failure.
+EXPORT int hiptrace_accept_ring(void) {
+  struct stat file;
+  bool is_whole = !fstat(offered_fd - 1, &file) && file.st_size == sizeof(Ring);
+  int status = !is_whole ? -EBADF : session_open_ring(offered_fd - 1) ? 0 : -errno;
+  resident_withdraw_ring();
+  return status;
+}
+
+void resident_await_visit(void) {
+  hiptrace_resident.waiting_threads++;
+  for (int polls = 0; !mailbox_serve(&hiptrace_resident.mailbox) && polls < MAILBOX_PATIENCE_POLLS; polls++)
+    nanosleep(&(struct timespec){.tv_nsec = MAILBOX_POLL_NS}, NULL);
+  hiptrace_resident.waiting_threads--;
+}
+
+void resident_after_fork(bool must_be_silent) {
+  hiptrace_resident.waiting_threads = hiptrace_resident.mailbox.tid = 0;
+  hiptrace_resident.mailbox.request = 0;
+  if (must_be_silent) hiptrace_resident.state = STATE_SILENT;
+}
+
+static int count_runtime(struct dl_phdr_info *library, size_t size, void *count) {
+  (void)size;
+  const char *name = basename(library->dlpi_name);
+  const char *const prefixes[] = {"libamdhip64", "libcuda.so", "libroctx64", "librocprofiler-sdk-roctx"};
+  for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
+    *(int *)count += !strncmp(name, prefixes[index], strlen(prefixes[index]));
+  return 0;
+}
+
+int resident_count_runtimes(void) {
+  int count = 0;
+  dl_iterate_phdr(count_runtime, &count);
+  return count;
+}
+
+static _Atomic int known_runtimes;
+
+static void watch_loader(Runtime *unused, Finder *find) {
+  (void)unused, (void)find;
+  known_runtimes = resident_count_runtimes();
+}
+
+// The dynamic loader calls an empty function, for debuggers, around every change to its list. A new library has been
+// mapped by then, and its constructors have not run.
+static void on_loader_event(Call *call) {
+  (void)call;
+  if (_r_debug.r_state == RT_DELETE) names_forget_addresses();
+  if (_r_debug.r_state != RT_CONSISTENT) return;
+  int count = resident_count_runtimes(), saved_errno = errno;
+  if (count > atomic_exchange(&known_runtimes, count)) {
+    hiptrace_resident.wants_hooks = true;
+    if (ring_live_seat(ring)) resident_await_visit();
+  }
+  errno = saved_errno;
+}
+
+const Platform loader_platform = {
+  .name = "loader", .import = watch_loader,
+  .entries = (const Entry[]){{"_dl_debug_state", on_loader_event, ALWAYS | BARE}, {0}},
+};
