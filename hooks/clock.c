@@ -144,6 +144,10 @@ int64_t clock_marker_ns(Device *device) {
   return device->clock.marker_ns;
 }
 
+void clock_free_markers(Device *device) {
+  if (device->clock.stream && device->runtime->query_stream) device->runtime->query_stream(device->clock.stream);
+}
+
 void clock_release(Device *device) {
   Clock *clock = &device->clock;
   Runtime *runtime = device->runtime;

@@ -34,4 +34,6 @@ void clock_saw_marker(Device *device, int64_t before_call_ns, int64_t gpu_ns);
 void clock_saw_adjacent_markers(Device *device, int64_t distance_ns);
 // Records an event on the clock's own stream. False if there is none.
 bool clock_take_over(Device *device, GpuEvent event);
+// HIP keeps every marker of a stream until something flushes that stream.
+void clock_free_markers(Device *device);
 void clock_release(Device *device);

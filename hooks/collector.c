@@ -132,7 +132,7 @@ static void *collect(void *unused) {
     int64_t now = now_ns();
     if (ring->epoch) recording_ns = now;
     // For a while after a recording, its recorder still waits for the last results.
-    bool is_over = now - recording_ns > MAX_STALL_NS;
+    bool is_over = now - recording_ns > MAX_STALL_NS || (!ring->epoch && !ring_live_seat(ring));
     if (now > chores_ns || is_over) {
       chores_ns = now + CHORE_INTERVAL_NS;
       session_check_recorder();

@@ -148,6 +148,7 @@ static void trim_pool(Device *device, bool all) {
     next = spare->next;
     free_timer(spare);
   }
+  clock_free_markers(device);
   // A backlog takes kilobytes a launch from the heap, which would otherwise keep them after the recording.
   if (all && freed_count > LARGE_BACKLOG) malloc_trim(0);
   if (all) freed_count = 0;

@@ -33,6 +33,7 @@ static void import(Runtime *runtime, Finder *find) {
                find("hipPointerGetAttributes"), find("hipGetErrorName"), find("hipHostMalloc"),
                find("hipMemcpyAsync")};
   runtime->get_version = find("hipRuntimeGetVersion");
+  runtime->query_stream = find("hipStreamQuery");
   runtime->peek_error = find("hipPeekAtLastError");
   runtime->take_error = find("hipGetLastError");
   runtime->name_of_host_pointer = find("hipKernelNameRefByPtr");

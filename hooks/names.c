@@ -64,6 +64,7 @@ static uint32_t announce(uint16_t epoch, uint64_t key, Fact fact, const char *te
 
 typedef struct {
   uintptr_t address;  // in: where it is now; out: where it was linked
+  int64_t mapped_at;  // by which the recorder sees whether the file has been replaced
   char path[PATH_MAX];
 } Place;
 
@@ -74,8 +75,9 @@ static int match_binary(struct dl_phdr_info *binary, size_t size, void *data) {
   for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++) {
     if (segment->p_type != PT_LOAD || linked - segment->p_vaddr >= segment->p_memsz) continue;
     place->address = linked;
-    if (!realpath(*binary->dlpi_name ? binary->dlpi_name : "/proc/thread-self/exe", place->path))
-      snprintf(place->path, sizeof place->path, "%s", binary->dlpi_name);
+    place->mapped_at = (int64_t)(binary->dlpi_addr + segment->p_vaddr);
+    if (!*binary->dlpi_name) place->path[later(0, readlink("/proc/thread-self/exe", place->path, PATH_MAX - 1))] = 0;
+    else if (!realpath(binary->dlpi_name, place->path)) snprintf(place->path, PATH_MAX, "%s", binary->dlpi_name);
     return 1;
   }
   return 0;
@@ -85,6 +87,7 @@ static int match_binary(struct dl_phdr_info *binary, size_t size, void *data) {
 static void locate(const void *address, Place *place) {
   place->address = (uintptr_t)address;
   place->path[0] = 0;
+  place->mapped_at = 0;
   if (!dl_iterate_phdr(match_binary, place)) place->address = 0;
 }
 
@@ -94,7 +97,7 @@ static uint32_t announce_kernel(uint16_t epoch, uint64_t key, const KernelInfo *
   int bytes = asprintf(&text, "%.*s%c%s", MAX_TEXT_BYTES, info->name ?: "", 0, place ? place->path : "");
   if (bytes < 0) return 0;
   Fact fact = {FACT_KERNEL, .numbers = {0, place ? (int64_t)place->address : 0, device ? device->id : 0,
-                                        info->registers, info->lds_bytes, info->scratch_bytes}};
+                                        info->registers, info->lds_bytes, info->scratch_bytes, place ? place->mapped_at : 0}};
   uint32_t id = announce(epoch, key, fact, text, (size_t)bytes);
   free(text);
   return id;
@@ -149,7 +152,7 @@ uint32_t text_id(uint16_t epoch, const char *text) {
 __attribute__((noinline)) static uint32_t announce_site(uint16_t epoch, const void *address) {
   Place place;
   locate(address, &place);
-  Fact fact = {FACT_SITE, .numbers = {0, (int64_t)place.address}};
+  Fact fact = {FACT_SITE, .numbers = {0, (int64_t)place.address, place.mapped_at}};
   return announce(epoch, (uintptr_t)address, fact, place.path, strlen(place.path));
 }
 

@@ -111,6 +111,7 @@ struct Runtime {
   int (*device_attribute)(int *, int attribute, int ordinal);
   int (*function_attribute)(int *, int attribute, void *function);
   // HIP only.
+  int (*query_stream)(void *);
   int (*peek_error)(void);
   int (*take_error)(void);
   const char *(*name_of_host_pointer)(const void *, void *stream);

@@ -8,37 +8,37 @@ from pathlib import Path
 
 from hiptrace.capture import processes
 
-_DELETED = " (deleted)"
-
 
 class Binaries:
     def __init__(self, pid: int) -> None:
         self._pid, self._root = pid, Path("/")
+        self._found: dict[tuple[bytes, int], Path | None] = {}
+        # Noted now as well, because the process may have ended by the time that a file is asked for.
+        self._replaced = self._replaced_mappings()
         self.executable: Path | None = None
-        # Noted now, because the process may have ended by the time that a file is asked for.
-        self._replaced: dict[str, range] = {}
-        self._found: dict[bytes, Path | None] = {}
         folder = processes.folder_of(pid)
         with contextlib.suppress(OSError):
             if not (folder / "root").samefile("/") or not (folder / "ns/mnt").samefile("/proc/self/ns/mnt"):
                 self._root = _held_open(folder / "root")
             self.executable = self.find(os.fsencode((folder / "exe").readlink()))
 
-    def find(self, path: bytes) -> Path | None:
+    def find(self, path: bytes, mapped_at: int = 0) -> Path | None:
         """None if it is gone. Another file at its path would give wrong lines and resources."""
-        if path not in self._found:
-            self._found[path] = self._look_for(os.fsdecode(path).removesuffix(_DELETED))
-        return self._found[path]
+        if (path, mapped_at) not in self._found:
+            self._found[path, mapped_at] = self._look_for(os.fsdecode(path), mapped_at)
+        return self._found[path, mapped_at]
 
-    def _look_for(self, path: str) -> Path | None:
-        for mapping in processes.mappings_of(self._pid):
-            if mapping.path.endswith(_DELETED):
-                self._replaced[mapping.path.removesuffix(_DELETED)] = mapping.addresses
-        if addresses := self._replaced.get(path):
-            # Only root may open these.
-            link = processes.folder_of(self._pid) / f"map_files/{addresses.start:x}-{addresses.stop:x}"
-            with contextlib.suppress(OSError):
-                return _held_open(link)
+    def _replaced_mappings(self) -> list[range]:
+        return [
+            each.addresses for each in processes.mappings_of(self._pid) if each.path.endswith(" (deleted)")
+        ]
+
+    def _look_for(self, path: str, mapped_at: int) -> Path | None:
+        if mapped_at:
+            self._replaced = self._replaced_mappings() or self._replaced
+        if area := next((each for each in self._replaced if mapped_at in each), None):
+            with contextlib.suppress(OSError):  # Only root may open these.
+                return _held_open(processes.folder_of(self._pid) / f"map_files/{area.start:x}-{area.stop:x}")
             return None
         found = self._root / path.lstrip("/")
         return found if os.path.isfile(found) else None  # noqa: PTH113 - Path.is_file raises on some errors.

@@ -77,7 +77,7 @@ class Glossary:
         elif what == Fact.KERNEL:
             self._learn_kernel(numbers, text, second)
         elif what == Fact.SITE:
-            self._learn_site(number, numbers[1], first)
+            self._learn_site(numbers, first)
         elif what == Fact.THREAD:
             catalog.threads.amend(self._thread(_small(number, 1)), name=text)
         elif what == Fact.DEVICE:
@@ -167,11 +167,12 @@ class Glossary:
         else:
             self._stream_names[handle] = name
 
-    def _learn_site(self, site_id: int, address: int, path: bytes) -> None:
+    def _learn_site(self, numbers: list[int], path: bytes) -> None:
+        site_id, address, mapped_at = numbers[:3]
         sites = self._catalog.sites
         binary = _base_name(path)
         index = self._sites[site_id] = sites.intern(Site(binary, max(address, 0)))
-        if self._is_first("site", index) and address > 0 and (file := self._files.find(path)):
+        if self._is_first("site", index) and address > 0 and (file := self._files.find(path, mapped_at)):
 
             def amend(site: Site) -> None:
                 sites.amend(index, function=site.function, file=site.file, line=site.line)
@@ -179,8 +180,8 @@ class Glossary:
             self._lookups.ask("site", file, address, then=amend)
 
     def _learn_kernel(self, numbers: list[int], mangled: str, path: bytes) -> None:
-        kernel_id, address, device_id, registers, lds_bytes, scratch_bytes = numbers[:6]
-        binary = self._files.find(path) if path else None
+        kernel_id, address, device_id, registers, lds_bytes, scratch_bytes, mapped_at = numbers[:7]
+        binary = self._files.find(path, mapped_at) if path else None
         if not mangled and binary and address > 0:
             from hiptrace.symbols.elf import kernel_at
 

@@ -75,13 +75,14 @@ class Source:
         So a burst that is slow to decode, such as one of ranges that all have new names, waits in our memory.
         """
         if not self.is_armed or self.is_corrupt:
-            return None
+            return
         try:
             is_worth_taking = not self._undecoded or self.ring.backlog >= BATCH_RECORDS
             if is_last or (is_worth_taking and len(self._undecoded) < _MAX_UNDECODED_BATCHES):
                 self._undecoded += self.ring.take(is_last=is_last).split(BATCH_RECORDS // 2)
         except CorruptRingError:
-            return self.give_up()
+            self.give_up()
+            return
         for _ in range(len(self._undecoded) if is_last else 1):
             batch = self._undecoded.popleft()
             self._learn_facts(batch.records)

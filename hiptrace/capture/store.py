@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -35,7 +34,7 @@ class Store:
         return time.monotonic_ns() - self.origin_ns
 
     def note(self, text: str) -> None:
-        self.catalog.notes.intern(Note(os.fsencode(text).decode(errors="replace")))
+        self.catalog.notes.intern(Note(text))
 
     def add_ops(self, ops: NDArray[np.void]) -> NDArray[Any]:
         self._writes.append(partial(self.writer.write_ops, ops))

@@ -185,8 +185,9 @@ def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -
         reason = "a process could not be hooked."
     elif not recorder.hooked_count:
         reason = (
-            "no process was seen to use HIP or CUDA. One that is static, setuid or started by a service is not "
-            "followed, and one that drops its environment is found only after a moment: use `hiptrace attach`."
+            "no process was seen to use HIP or CUDA. One that is static, setuid or started by a service "
+            "is not followed, and one that drops its environment is found only after a moment: trace it with "
+            "`hiptrace attach`."
         )
     elif options.paused or options.delay_s:
         reason = (

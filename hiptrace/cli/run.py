@@ -1,8 +1,8 @@
 """hiptrace run.
 
-The process that the user started becomes the program's parent and does nothing else, so that signals and the exit
-status are true whatever the recording does. The recorder is its second child, in a session of its own, where it outlives a
-signal that kills the whole job.
+The process that the user started becomes the program's parent and does nothing else, so that signals and the
+exit status are true whatever the recording does. The recorder is another child, in a session of its own,
+where it outlives a signal that kills the whole job.
 """
 
 from __future__ import annotations

@@ -14,7 +14,14 @@ _GAP = "  "
 _NARROWEST_NAME = 12
 _CONTEXT = 12
 _CONTROLS = dict.fromkeys(
-    [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], "?"
+    [
+        *range(0x20),
+        *range(0x7F, 0xA0),
+        *range(0x202A, 0x202F),
+        *range(0x2066, 0x206A),
+        *range(0xDC80, 0xDD00),
+    ],
+    "?",
 )
 
 

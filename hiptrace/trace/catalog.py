@@ -128,6 +128,10 @@ class Note:
 
     text: str
 
+    def __post_init__(self) -> None:
+        # It may name a file whose name is not UTF-8.
+        object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
+
 
 Row = TypeVar("Row", bound="DataclassInstance")
 

@@ -2,6 +2,7 @@
 #include "signals.h"
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <cstdio>
 #include <deque>
@@ -17,6 +18,8 @@ namespace {
 // A destroyed signal is reused only after this many others, and its memory is never returned,
 // because the engine may still be ringing it when its owner sees it complete.
 constexpr size_t QUARANTINED_SIGNALS = 1024;
+// As in the real library, signals come in blocks. Singly they would pin pages all over the program's heap.
+constexpr size_t SIGNALS_PER_BLOCK = 1024;
 // A wait runs the engine itself for this long, so that short waits do not last a whole tick.
 constexpr int64_t SPIN_NS = 30'000;
 
@@ -45,6 +48,7 @@ void announce(Signal& signal) {
     return true;
   });
   signal.has_handlers = !signal.handlers.empty();
+  if (!signal.has_handlers) signal.handlers.shrink_to_fit();
   if (became_due) state.has_due.notify_one();
 }
 
@@ -87,7 +91,8 @@ void vgpu::call_handlers() {
 
 hsa_status_t hsa_signal_create(hsa_signal_value_t value, uint32_t, const hsa_agent_t*, hsa_signal_t* out) {
   std::lock_guard guard(state.lock);
-  if (state.destroyed.size() <= QUARANTINED_SIGNALS) state.destroyed.push_front(new Signal);
+  if (state.destroyed.size() <= QUARANTINED_SIGNALS)
+    for (Signal& each : *new std::array<Signal, SIGNALS_PER_BLOCK>) state.destroyed.push_front(&each);
   Signal* signal = state.destroyed.front();
   state.destroyed.pop_front();
   signal->handlers.clear();

@@ -27,7 +27,7 @@ def _strike(tracer, canary, random, number):
     if random.random() < 0.25:
         time.sleep(random.uniform(0, 0.4))
     else:
-        # Most of an attach is start-up, so most strikes aim at the milliseconds that it spends in the process.
+        # An attach is mostly start-up, so most strikes aim at its milliseconds in the process.
         threads, deadline_s = psutil.Process(canary.pid).num_threads(), time.monotonic() + 2
         while not _is_entered(canary.pid, threads) and time.monotonic() < deadline_s:
             pass

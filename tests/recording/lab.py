@@ -85,7 +85,7 @@ class Child:
 
     def finish(self, status=0):
         """Closes its stdin and waits for it. A status of None accepts any failure."""
-        self.output, _ = self.process.communicate()
+        self.output, _ = self.process.communicate(timeout=4 * PATIENCE_S)
         actual = self.process.returncode
         assert actual != 0 if status is None else actual == status, f"status {actual}:\n{self.errors}"
         assert "Traceback" not in self.errors, self.errors

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import signal
+import statistics
 import subprocess
 
 import psutil
@@ -240,22 +241,21 @@ def test_200_attaches_under_load_leave_nothing_behind(lab):
     target = psutil.Process(program.pid)
 
     def footprint():
-        program.step("progress=20")
-        # The ring has a fixed size, but its pages become resident only by and by.
-        private = sum(each.rss for each in target.memory_maps() if "hiptrace-ring" not in each.path)
-        return private, target.num_threads(), target.num_fds()
+        """Over 50 attaches. The heap's slack differs from one detach to the next, hence the median."""
+        resident_bytes = []
+        for _ in range(5):
+            attach_in_turn(lab, program.pid, 10)
+            program.step("progress=20")
+            resident_bytes.append(target.memory_info().rss)
+        return statistics.median(resident_bytes), target.num_threads(), target.num_fds()
 
-    attach_in_turn(lab, program.pid, 40)
-    memory, threads, descriptors = footprint()
-    attach_in_turn(lab, program.pid, 160)
-    wait_until(lambda: footprint()[1] <= threads, "there are no more threads than before")
-    wait_until(lambda: footprint()[2] <= descriptors, "there are no more descriptors than before")
-    growth = footprint()[0] - memory
+    memory, *counts = footprint()
+    attach_in_turn(lab, program.pid, 150)
+    later_memory, *later_counts = footprint()
+    assert later_memory - memory <= 4 << 20
+    assert later_counts == counts
     program.finish()
     assert lab.recording().count(Status.TIMED) > 0 == lab.recording().count(Status.FAILED)
-    assert growth < 64 << 20
-    if growth >= 8 << 20:
-        pytest.xfail(f"a known miss, see docs/recording.md: the process grew by {growth >> 20} MiB")
 
 
 @on_both

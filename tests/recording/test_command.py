@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import shutil
+import stat
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,6 +43,37 @@ def test_force_keeps_the_old_file_when_the_program_is_missing(lab):
     lab.output.write_text("precious")
     lab.hiptrace("run", "--force", "-o", lab.output, "./no-such-program").finish(None)
     assert lab.output.read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["out.hiptrace", "out.json"])
+def test_force_keeps_a_private_file_private(lab, name):
+    (lab.folder / name).touch(0o600)
+    lab.hiptrace("run", "--force", "-o", name, lab.runtime.sample("steps"), "tick").finish()
+    status = (lab.folder / name).stat()
+    assert status.st_size and stat.S_IMODE(status.st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    "output", [[], ["-o", os.fsdecode(b"\xff.hiptrace")], ["-o", os.fsdecode(b"\xff.json")]]
+)
+def test_names_that_are_not_utf8(lab, output):
+    program = shutil.copy(lab.runtime.sample("steps"), lab.folder / os.fsdecode(b"caf\xe9"))
+    lab.hiptrace("run", *output, program, "tick=10", "sync", "sleep=1500", "tick=1000", "sync").finish()
+    [path] = {*files_made(lab)} - {program.name}
+    stats = json.loads(lab.hiptrace("stats", "--json", path).finish().output)
+    assert [each["timed"] for each in stats["kernels"]] == [1010]
+    assert "steps.hip" in lab.hiptrace("stats", "--by", "site", path).finish().output
+
+
+@pytest.mark.parametrize(
+    "command", [["stats"], ["stats", "--json"], ["advise"], ["export", "-o", "out.json"]]
+)
+def test_a_cut_trace_whose_name_is_not_utf8(lab, command):
+    lab.record("steps", "tick=10", "sync")
+    path = lab.folder / os.fsdecode(b"\xff.hiptrace")
+    path.write_bytes(lab.output.read_bytes()[:-5])
+    lab.configure(PYTHONIOENCODING="utf-8:strict")
+    lab.hiptrace(*command, path).finish()
 
 
 def test_straight_to_chrome_json(lab):

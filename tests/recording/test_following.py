@@ -61,6 +61,7 @@ def test_a_main_thread_that_has_ended(lab, by):
     lab.follow_until(lambda so_far: any(each.site.line for each in so_far.kernels), "its line is found")
     listed = json.loads(lab.hiptrace("ps", "--json").finish().output)
     assert int(*program.step("pid")) in [each["pid"] for each in listed]
+    program.send("_exit=0")  # HIP 6.3 crashes in an exit from any other thread.
     for each in (program, *tracers):
         each.finish()
     lab.assert_matches_log(lab.recording())
@@ -222,7 +223,7 @@ def test_ps_tells_eight_workers_apart_and_gives_no_other_argument(lab):
         (name, rank, str(rank)) for rank, name in enumerate(scripts)
     ]
     table = lab.hiptrace("ps").finish().output
-    assert [str(workers[3].pid), "python", "train.py", "3", "3"] in [
+    assert [str(workers[3].pid), PYTHON.name, "train.py", "3", "3"] in [
         row.split()[:5] for row in table.splitlines()
     ]
     assert "secret" not in printed + table

@@ -11,7 +11,7 @@ from hiptrace.capture import processes
 from hiptrace.trace.model import Kind, Status
 from tests import rig
 from tests.recording.canary import CANARY, attach_once
-from tests.recording.lab import ARMED, PYTHON, on, on_both, sh, wait_until
+from tests.recording.lab import ARMED, PYTHON, on, on_both, wait_until
 
 UNBLOCKABLE = {signal.SIGKILL, signal.SIGSTOP}
 
@@ -82,11 +82,14 @@ def test_no_process_or_temporary_file_outlives_hiptrace(lab, by):
 
 def test_a_program_that_closes_what_it_did_not_open_keeps_its_files(lab):
     del lab.environment["VGPU_LOG"]
-    script = "import ctypes, os, sys; os.closerange(3, 1024); " + (
-        "files = [open(f'own-{n}', 'wb') for n in range(120)]; ctypes.CDLL('libroctx64.so.4').roctxMarkA(b'x')"
-    )
-    lab.configure(LD_PRELOAD=lab.runtime.libraries / "libamdhip64.so")
-    lab.run(*sh(f'exec {PYTHON} -c "{script}"')).finish()
+    script = """
+import ctypes, os
+ctypes.CDLL("libamdhip64.so").hipDeviceSynchronize()
+os.closerange(3, 1024)
+files = [open(f"own-{number}", "wb") for number in range(120)]
+ctypes.CDLL("libroctx64.so.4").roctxMarkA(b"x")
+"""
+    lab.run(PYTHON, "-c", script).finish()
     assert [path.stat().st_size for path in lab.folder.glob("own-*")] == [0] * 120
     assert [each.text for each in lab.recording().of(Kind.MARK)] == ["x"]
 

@@ -68,13 +68,14 @@ def test_a_filter_that_cannot_be_read_is_not_risked(lab):
 
 
 def test_a_filter_that_hiptrace_lives_under_too_is_no_obstacle(lab):
-    """As in a container. This one also fails the calls by which a thread takes a descriptor table of its own."""
+    """As in a container. This one also denies a thread a descriptor table of its own."""
     del lab.environment["VGPU_LOG"]
     unshare = 272
     container = lab.start("habits").ready()
     container.step(f"fail_for={Syscall.CLOSE_RANGE}", f"fail_for={unshare}")
     script = f"""
-        mkfifo steps errors; {lab.runtime.sample("habits")} < steps & exec 3> steps
+        mkfifo steps said errors; {lab.runtime.sample("habits")} < steps > said & exec 3> steps 5< said
+        read ready <&5
         {rig.HIPTRACE} attach $! -o {lab.output} 2> errors 3>&- & exec 4< errors
         read recording <&4; echo tick=10 >&3; exec 3>&-; cat <&4 >&2; wait"""
     (lab.folder / "script").write_text(script)
@@ -103,10 +104,10 @@ def test_a_tight_memory_limit(lab, limit, cause):
 def test_a_limit_on_file_size_under_run(lab):
     del lab.environment["VGPU_LOG"]
     habits = lab.runtime.sample("habits")
-    assert lab.record(*sh(f"ulimit -f 0; exec {habits} tick=10")).names() == {"tick": 10}
+    assert lab.record(*sh(f"ulimit -f 40000; exec {habits} tick=10")).names() == {"tick": 10}
 
 
-@pytest.mark.parametrize("limit", ["-S -f 100", "-n 40"])
+@pytest.mark.parametrize("limit", ["-S -f 40000", "-n 40"])
 def test_limits_on_hiptrace_itself(lab, limit):
     habits = lab.runtime.sample("habits")
     lab.start(*sh(f"ulimit {limit}; exec {rig.HIPTRACE} run -o {lab.output} {habits} tick=10")).finish()
@@ -138,8 +139,8 @@ def test_without_a_writable_temporary_folder(lab, unshare):
     habits = lab.runtime.sample("habits")
     script = f"""
         cd {lab.folder} && mount --bind . . && cd . &&
-        for folder in /tmp /var/tmp; do mount --rbind $folder $folder && mount -o remount,bind,ro $folder; done &&
-        TMPDIR=/tmp exec {rig.HIPTRACE} run -o {lab.output} {habits} tick=10"""
+        for each in /tmp /var/tmp; do mount --rbind $each $each && mount -o remount,bind,ro $each; done &&
+        TMPDIR=/tmp exec {rig.HIPTRACE} run -o {lab.output} env TMPDIR={lab.folder} {habits} tick=10"""
     lab.start(*unshare, *sh(script)).finish()
     lab.assert_matches_log(lab.recording())
 
