@@ -16,8 +16,9 @@ PACKAGES := build-essential python3-dev python3-venv git gdb strace hipcc libamd
 setup: build/packages.done
 	@$(MAKE) --no-print-directory -j$(shell nproc) built
 
+# Compiled as pip would for an installed copy, or every start would be slower than a user's.
 built: build/hooks.done samples
-	@:
+	@$(BIN)/python -m compileall -q hiptrace
 
 test: setup
 	$(BIN)/pytest

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -80,17 +81,24 @@ def test_events_graph_capture_and_another_profiler_work_beside_us(tmp_path):
 @pytest.mark.gpu
 @needs_gpu
 @needs_torch
-def test_twenty_attaches_leave_the_losses_bit_identical(tmp_path):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("processes", "attaches"), [(1, 20), (20, 1)], ids=["to one", "first ones"])
+def test_twenty_attaches_leave_the_results_bit_identical(tmp_path, processes, attaches):
     training, pipe = [sys.executable, HERE / "training.py"], subprocess.PIPE
-    with subprocess.Popen(training, stdin=pipe, stdout=pipe, text=True) as program:
-        losses = [program.stdout.readline()]
-        for cycle in range(20):
-            output = tmp_path / f"{cycle}.hiptrace"
-            subprocess.run(
-                [*HIPTRACE, "attach", str(program.pid), "-qo", output, "--duration=0.1"], check=True
-            )
-            trace = read_trace(output)
-            assert (trace.events.status[trace.column("kind") == Kind.KERNEL] == Status.TIMED).sum() > 100
-        program.stdin.close()
-        losses += program.stdout.readlines()
-    assert losses == subprocess.check_output([*training, str(len(losses))], text=True).splitlines(True)
+
+    def train_and_attach(_):
+        with subprocess.Popen(training, stdin=pipe, stdout=pipe, text=True) as program:
+            results = [program.stdout.readline()]
+            for cycle in range(attaches):
+                output = tmp_path / f"{program.pid}-{cycle}.hiptrace"
+                attach = [*HIPTRACE, "attach", str(program.pid), "-qo", output, "--duration=0.3"]
+                subprocess.run(attach, check=True)
+                trace = read_trace(output)
+                assert (trace.events.status[trace.column("kind") == Kind.KERNEL] == Status.TIMED).sum() > 100
+            program.stdin.close()
+            return results + program.stdout.readlines()
+
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(train_and_attach, range(processes)))
+    untraced = subprocess.check_output([*training, str(max(map(len, runs)))], text=True).splitlines(True)
+    assert runs == [untraced[: len(results)] for results in runs]
