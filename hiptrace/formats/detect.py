@@ -92,6 +92,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (EOFError, igzip.BadGzipFile, _DeflateError) as error:
         raise HiptraceError(f"{path} is a damaged or cut gzip file ({error}). Copy it again.") from error
+    except MemoryError:
+        raise HiptraceError(f"Cannot read {path}: it does not fit in memory. Use a shorter trace.") from None
     except OSError as error:
         raise HiptraceError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError, sqlite3.Error) as error:

@@ -180,3 +180,12 @@ def test_damage_gives_a_trace_or_a_message(tmp_path_factory, samples, data):
         trace = load([path])
         assert len(rows(trace)) == len(trace.events)
         export(trace, path, force=True)
+
+
+def test_a_gzip_bomb_is_refused_at_the_limit(tmp_path):
+    with gzip.open(path := tmp_path / "bomb.json.gz", "wb", 1) as file:
+        file.write(b'{"traceEvents":[{"ph":"X","name":"')
+        for _ in range(300):
+            file.write(b"a" * (1 << 20))
+    with pytest.raises(HiptraceError, match="more than 128 MiB"):
+        load([path])

@@ -107,16 +107,17 @@ def test_a_limit_on_file_size_under_run(lab):
     assert lab.record(*sh(f"ulimit -f 40000; exec {habits} tick=10")).names() == {"tick": 10}
 
 
-@pytest.mark.parametrize("limit", ["-S -f 40000", "-n 40"])
+@pytest.mark.parametrize("limit", ["-S -f 40000", "-f 100000", "-n 40"])
 def test_limits_on_hiptrace_itself(lab, limit):
     habits = lab.runtime.sample("habits")
     lab.start(*sh(f"ulimit {limit}; exec {rig.HIPTRACE} run -o {lab.output} {habits} tick=10")).finish()
     lab.assert_matches_log(lab.recording())
 
 
-def test_too_few_descriptors_for_hiptrace_itself(lab):
+@pytest.mark.parametrize("limit", ["-n 14", "-f 40000"])
+def test_limits_too_tight_for_hiptrace_itself(lab, limit):
     habits = lab.runtime.sample("habits")
-    script = f"ulimit -n 14; exec {rig.HIPTRACE} run -o {lab.output} {habits} tick=10 _exit=5"
+    script = f"ulimit {limit}; exec {rig.HIPTRACE} run -o {lab.output} {habits} tick=10 _exit=5"
     assert "ulimit" in lab.start(*sh(script)).finish(5).errors
 
 

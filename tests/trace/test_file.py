@@ -86,6 +86,16 @@ def test_a_corrupt_table_name_is_noticed(whole, tmp_path):
     assert "damaged" in notes(read_trace(path))
 
 
+@pytest.mark.parametrize("short", [None, 7])
+def test_a_name_that_is_no_text_is_damage(whole, tmp_path, short):
+    names = pa.record_batch({"index": [0], "mangled": ["a"], "full": ["a"], "short": [short]})
+    (path := tmp_path / "app.hiptrace").write_bytes(
+        whole[0][: frames.HEADER.size] + frames.pack("names", names)
+    )
+    trace = read_trace(path)
+    assert trace.names == [] and "is damaged" in notes(trace)
+
+
 def test_an_unknown_table_is_passed_over(whole, tmp_path):
     data, size = whole[0], frames.HEADER.size
     future = frames.pack("future", pa.record_batch({"x": [1]}))

@@ -31,6 +31,7 @@ from hiptrace.capture.inject.stub import Stub
 
 _RING_LINK = "/memfd:hiptrace-ring (deleted)"
 _PATIENCE_S, _RETRY_S = 5.0, 0.002
+_MAX_MEMORY_FILE_BYTES = 48 << 20
 _ALREADY_TRACED = "it is already traced by another hiptrace. End that recording first."
 
 
@@ -190,12 +191,15 @@ def _no_memory_file(number: int) -> RefusalError:
     )
 
 
-def _lift_file_size_limit() -> None:
-    """This process writes to no disk, but the limit also binds the memory files of the ring and Frida."""
-    hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
-    for limit in (hard, resource.RLIM_INFINITY):
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+def _allow_memory_files() -> None:
+    """This process writes to no disk, but the limit on file size also binds the ring and Frida's own code."""
+    hard_bytes = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+    resource.setrlimit(resource.RLIMIT_FSIZE, (hard_bytes, hard_bytes))
+    if 0 <= hard_bytes < _MAX_MEMORY_FILE_BYTES:
+        raise RefusalError(
+            f"hiptrace's own `ulimit -f` is below the {_MAX_MEMORY_FILE_BYTES >> 20} MiB that it needs. "
+            "Make that a soft limit (`ulimit -S -f`), or set it for the program alone."
+        )
 
 
 def main() -> None:
@@ -203,10 +207,10 @@ def main() -> None:
     order = Order(**json.loads(sys.argv[1]))
     if os.getppid() != order.parent_pid:
         return
-    _lift_file_size_limit()
     memory = Memory(order.memory_fd)
     injector = Injector(order, memory, Stub(order.pid, memory))
     try:
+        _allow_memory_files()
         injector.run()
     except RefusalError as error:
         injector.report.refusal, injector.report.is_gone = str(error), isinstance(error, ProgramGoneError)
@@ -218,7 +222,7 @@ def main() -> None:
         injector.report.refusal = f"hiptrace's injector failed with {error!r}. Try `hiptrace doctor`."
     fds = [] if injector.ring_fd is None or injector.report.refusal else [injector.ring_fd]
     socket.send_fds(
-        socket.socket(fileno=sys.stdout.fileno()), [json.dumps(asdict(injector.report)).encode()], fds
+        socket.socket(fileno=order.report_fd), [json.dumps(asdict(injector.report)).encode()], fds
     )
     os._exit(0)  # Frida takes long to shut down, and has nothing to keep.
 

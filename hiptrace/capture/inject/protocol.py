@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 class Order:
     pid: int
     parent_pid: int
+    report_fd: int
     memory_fd: int
+    offered_ring_fd: int | None
     resident_address: int
     """0 if it is not known that the process has our library."""
     wants_ring: bool
     may_join: bool
     """Whether to share the ring of another recorder, rather than refuse."""
-    offered_ring_fd: int | None
 
 
 @dataclass

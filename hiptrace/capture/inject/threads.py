@@ -104,7 +104,7 @@ def frozen(pid: int, stub: Stub, functions: Sequence[int], servant_tid: int) -> 
             ]
             if not wanted:
                 break
-            if time.monotonic() > deadline_s and hold.threads.keys().isdisjoint(wanted) and untraceable:
+            if time.monotonic() > deadline_s and untraceable.intersection(wanted):
                 raise NotNowError(f"its threads cannot be stopped: {processes.explain_denial(pid)}")
             stopped = list(stop(hold, stub, wanted))
             untraceable |= set(wanted) - hold.threads.keys()

@@ -46,6 +46,7 @@ class Visit:
     _lock_fd: int | None = None
     _injector: subprocess.Popen[bytes] | None = None
     _is_cancelled: bool = False
+    _is_done: bool = False
 
     def hook(self) -> None:
         """Hooks all that the process has loaded, and opens its ring."""
@@ -61,6 +62,7 @@ class Visit:
         except RefusalError as error:
             raise self._refusal(str(error)) from error
         self.resident_address, self._waiting_visit = report.resident_address, report.waiting_visit
+        self._is_done = True
         if report.unhooked:
             self.notes.append(
                 f"These cannot be hooked, so their calls are missing: {', '.join(report.unhooked)}."
@@ -93,11 +95,10 @@ class Visit:
     def close(self) -> None:
         """Lets the program go on."""
         with self._waiting() as resident:
-            if resident:
-                waiting_visit = self._waiting_visit
-                resident.mailbox.dismiss(
-                    resident.mailbox.read().visits if waiting_visit is None else waiting_visit
-                )
+            # After a visit that did its work, any other thread that waits there waits for the next.
+            visit = self._waiting_visit if self._is_done or not resident else resident.mailbox.read().visits
+            if resident and visit is not None:
+                resident.mailbox.dismiss(visit)
         self._drop_memory()
         for fd in (self.offered_ring_fd, self.ring_fd, self._lock_fd):
             if fd is not None:
@@ -163,27 +164,32 @@ class Visit:
         raise failure
 
     def _run_injector(self, memory: Memory) -> Report | None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         order = Order(
-            self.pid,
-            os.getpid(),
-            memory.fd,
-            self.resident_address,
-            self.wants_ring,
-            self.may_join,
-            self.offered_ring_fd,
+            pid=self.pid,
+            parent_pid=os.getpid(),
+            report_fd=theirs.fileno(),
+            memory_fd=memory.fd,
+            offered_ring_fd=self.offered_ring_fd,
+            resident_address=self.resident_address,
+            wants_ring=self.wants_ring,
+            may_join=self.may_join,
         )
         # -P keeps the working folder, which may hold anything, off the import path.
         command = [sys.executable, "-P", "-m", f"{__package__}.injector", json.dumps(asdict(order))]
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
             with theirs:
-                # In a session of its own, Ctrl+Z does not stop it while it holds a thread.
                 self._injector = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
-                    stdout=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    pass_fds=[fd for fd in (memory.fd, self.offered_ring_fd) if fd is not None],
+                    pass_fds=[
+                        fd for fd in (theirs.fileno(), memory.fd, self.offered_ring_fd) if fd is not None
+                    ],
+                    # A copy, because importing numpy on another thread changes the C library's own.
+                    env=os.environ.copy(),
+                    # So that Ctrl+Z does not stop it while it holds a thread.
                     start_new_session=True,
                 )
             if self._is_cancelled:
