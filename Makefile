@@ -45,9 +45,9 @@ ifneq ($(wildcard /dev/kfd),)
 DEMO := build/native/demo
 demo: $(if $(shell command -v hipcc),,build/packages.done) build/hooks.done $(DEMO)
 else
-DEMO := build/hip-6.3.3/bin/demo
-DEMO_ENVIRONMENT := LD_LIBRARY_PATH=$(CURDIR)/build/hip-6.3.3/lib
-demo: setup
+DEMO := build/hip-7/bin/demo
+DEMO_ENVIRONMENT := LD_LIBRARY_PATH=$(CURDIR)/build/hip-7/lib
+demo: build/packages.done build/hooks.done $(DEMO)
 endif
 demo:
 	$(DEMO_ENVIRONMENT) $(BIN)/hiptrace run --force -o build/demo.hiptrace $(DEMO)

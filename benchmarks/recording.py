@@ -66,7 +66,7 @@ class Launcher:
     def __init__(self, runtime: rig.Runtime, *prefix: str | Path, **shape: int) -> None:
         shape = {"streams": 1, "threads": 1, "devices": 1, "kernels": 1, "waits": 0} | shape
         self.process = subprocess.Popen(
-            [*prefix, built(runtime), *map(str, shape.values())],
+            [*prefix, *runtime.host(built(runtime)), *map(str, shape.values())],
             env=runtime.environment(count=shape["devices"], ns_per_group=100, barrier_ns=100),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -105,7 +105,7 @@ def added_ns(
 
 
 def launch(folder: Path) -> None:
-    for runtime in (rig.HIP_6, rig.HIP_5):
+    for runtime in reversed(rig.RUNTIMES):
         detached = Launcher(runtime)
         with attached(detached.pid, folder / "detached"):
             detached.cost_ns("plain", 1000)
@@ -114,7 +114,7 @@ def launch(folder: Path) -> None:
                 "untraced": (Launcher(runtime), "plain"),
                 "untraced again": (Launcher(runtime), "plain"),
                 "pair": (Launcher(runtime), "pair"),
-                "bound": (Launcher(runtime), "bound" if runtime == rig.HIP_6 else "pair"),
+                "bound": (Launcher(runtime), "pair" if runtime == rig.HIP_5 else "bound"),
                 "hook": (Launcher(runtime, *_traced(folder / "hook", "--no-timing")), "plain"),
                 "timed": (Launcher(runtime, *_traced(folder / "timed")), "plain"),
                 "detached": (detached, "plain"),
@@ -125,9 +125,9 @@ def launch(folder: Path) -> None:
         untraced, pair = ("untraced launch", cost["untraced"]), ("hipEventRecord pair", cost["pair"])
         figure("noise: two untraced processes differ by", abs(cost["untraced again"]), "ns")
         figure("the hook alone adds (--no-timing)", cost["hook"], "ns", beside=untraced, at_most=150)
-        target = 0.75 * cost["pair"] if runtime == rig.HIP_6 else None
+        target = {rig.HIP_6: 0.75 * cost["pair"], rig.HIP_7: 0.5 * cost["pair"]}.get(runtime)
         figure("a timed launch adds", cost["timed"], "ns", beside=pair, at_most=target)
-        if runtime == rig.HIP_6:
+        if runtime != rig.HIP_5:
             figure("  of which the runtime's own, for a bound event", cost["bound"], "ns")
         figure("left after detach", cost["detached"], "ns", beside=untraced, at_most=20)
 

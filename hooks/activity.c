@@ -1,18 +1,33 @@
 #include "activity.h"
 
-#include <dlfcn.h>
-#include <link.h>
+#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
+#include "correlation.h"
 #include "names.h"
+#include "reporter.h"
 #include "session.h"
+#include "streams.h"
 
-#define BUCKETS 4096
+#define BUCKETS (1 << 16)
 #define GRAPH_BITS 16
 #define OPS_DOMAIN 2
+// No other field of a record looks like a tag, so a match also shows where the tag lies.
+#define TAG_MARK (0x2b7eull << 44)
 #define REPLAY_TAG (1ull << 62)
-#define MAX_REPORT_WAIT_NS 500000000
+#define PROMISE ((const ActivityRecord *)1)  // HIP 7 passes this for each command that it will report
+#define LOWEST_ADDRESS 65536
+#define PAGE_BYTES 4096
+#define CHECKED_NAME_BYTES 64
 #define QUIET_NS 25000000
+#define FLUSH_AFTER_NS 10000000
+// Below the time for which an exit waits without progress, and that for which a detach waits.
+#define MAX_REPORT_WAIT_NS 700000000
+#define MAX_LAST_REPORT_WAIT_NS 100000000
+#define MIN_FAILURES 3
 
 enum { OP_DISPATCH, OP_COPY, OP_BARRIER };
 enum { COMMAND_TASK = 0x11f1, COMMAND_READ = 0x11f3, COMMAND_WRITE, COMMAND_COPY, COMMAND_FILL = 0x1207 };
@@ -30,16 +45,54 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Timer *tagged[BUCKETS];
 static uint64_t last_tag;
 static _Atomic uint64_t tagged_count;
-// A profiled replay leaves its completion signals in the graph's prebuilt packets, and only another profiled replay
-// replaces them. An unprofiled one would fire signals that have since been reused or freed. So a graph that was
-// profiled once is profiled for good, also after the recording. Graphs whose hashes collide share that fate.
-static _Atomic bool is_profiled_graph[1 << GRAPH_BITS];
+static _Atomic bool is_proven, are_names_proven, has_promised, has_profiled_graph;
+// By a hash of the executable graph. Those whose hashes collide share their fate.
+static struct {
+  // A profiled replay leaves its completion signals in the graph's prebuilt packets, and only another profiled replay
+  // replaces them. An unprofiled one would fire signals that have since been reused or freed. So a graph that was
+  // profiled once is profiled for good, also after the recording.
+  _Atomic bool is_profiled;
+  _Atomic bool was_replayed;  // since its last update
+  _Atomic uint16_t updates;
+} graphs[1 << GRAPH_BITS];
+
+static uint32_t graph_slot(const Call *call) {
+  return (uint32_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> (64 - GRAPH_BITS));
+}
+
+// Returns how many bytes could be read.
+static size_t read_with_care(void *to, const void *from, size_t bytes) {
+  size_t first = (size_t)earlier((int64_t)bytes, PAGE_BYTES - (int64_t)((uintptr_t)from % PAGE_BYTES));
+  struct iovec pieces[] = {{(void *)from, first}, {(char *)from + first, bytes - first}};
+  return (size_t)later(0, process_vm_readv(gettid(), &(struct iovec){to, bytes}, 1, pieces, 2, 0));
+}
+
+static bool is_name(const char *text) {
+  if ((uintptr_t)text < LOWEST_ADDRESS) return false;
+  if (are_names_proven) return true;
+  char start[CHECKED_NAME_BYTES];
+  size_t bytes = read_with_care(start, text, sizeof start), length = 0;
+  while (length < bytes && isprint((unsigned char)start[length])) length++;
+  return are_names_proven = length && (length == sizeof start || (length < bytes && !start[length]));
+}
+
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+static void name_graph_work(const Timer *timer, const ActivityRecord *record, Report *report) {
+  // HIP 7 names a replay's work as the graph is when that ends, which an update has made wrong.
+  bool is_renamed = timer->use.promise_count && graphs[timer->use.graph_slot].updates != timer->use.graph_updates;
+  const char *name = !is_renamed && is_name(record->kernel_name) ? record->kernel_name : "";
+  // It also reports copies and fills as the kernels of its own that do them.
+  if (starts_with(name, "__amd_rocclr_copy")) report->kind = KIND_COPY;
+  else if (starts_with(name, "__amd_rocclr_fill")) report->kind = KIND_FILL;
+  else report->name = named_kernel_id(timer->use.epoch, name);
+}
 
 static void add_report(Timer *timer, const ActivityRecord *record) {
   Report report = {.device = record->device, .queue = record->queue, .start = record->start, .end = record->end};
   if (record->op == OP_DISPATCH) {
     report.kind = KIND_KERNEL;
-    if (timer->use.kind == KIND_REPLAY) report.name = named_kernel_id(timer->use.epoch, record->kernel_name ?: "");
+    if (timer->use.kind == KIND_REPLAY) name_graph_work(timer, record, &report);
   } else {
     report.kind = record->command == COMMAND_FILL ? KIND_FILL : KIND_COPY;
     report.direction = record->command == COMMAND_READ    ? DIRECTION_DEVICE_TO_HOST
@@ -48,130 +101,186 @@ static void add_report(Timer *timer, const ActivityRecord *record) {
     report.bytes = record->bytes;
   }
   if (timer->report_count == timer->report_room) {
-    uint32_t room = timer->report_room * 2 + 4;
+    uint32_t room = timer->report_room * 2 + 1;
     Report *reports = realloc(timer->reports, room * sizeof *reports);
     if (!reports) return ring_count_drop(ring, report.kind, now_ns());
     timer->reports = reports;
     timer->report_room = room;
   }
   timer->reports[timer->report_count++] = report;
+  if (timer->use.kind != KIND_REPLAY) return;
   timer->reported_ns = now_ns();
   // One task reports all of a graph's prebuilt packets in a row.
   if (record->command != COMMAND_TASK || !timer->use.has_task_reported) timer->use.reported_commands++;
   timer->use.has_task_reported |= record->command == COMMAND_TASK;
 }
 
-// The runtime asks this as it makes a command, as it dispatches a kernel, and before it reports one.
+// The runtime asks this as it makes a command, as it dispatches a kernel, and as it finishes a batch of commands. A yes
+// to the last lets it put that batch off until after later ones, and so until after its stream was destroyed. Only
+// a runtime that makes no promises needs that yes in order to report.
 static bool wants_activity(uint32_t op) {
   Thread *thread = &this_thread;
-  if (!thread->replay.is_inside) return tagged_count;
-  thread->replay.question_count += op == OP_DISPATCH || op == OP_COPY;
-  return thread->replay.is_profiled;
+  thread->activity.question_count += op == OP_DISPATCH || op == OP_COPY;
+  thread->activity.copy_question_count += op == OP_COPY;
+  if (thread->activity.is_in_replay) return thread->activity.is_profiled;
+  return thread->activity.is_tagged || (!has_promised && tagged_count);
+}
+
+static void take_record(const ActivityRecord *record) {
+  bool was_awaited = false;
+  pthread_mutex_lock(&lock);
+  for (Timer *timer = tagged[record->correlation % BUCKETS]; timer; timer = timer->next_tagged) {
+    if (timer->tag != record->correlation) continue;
+    if (timer->use.kind == KIND_REPLAY || (record->op == OP_DISPATCH) == (timer->use.kind == KIND_KERNEL))
+      add_report(timer, record);
+    was_awaited = true;
+  }
+  pthread_mutex_unlock(&lock);
+  // A launch is in the trace already, but work inside a graph is now lost.
+  bool is_graph_work = record->correlation >> 44 == (REPLAY_TAG | TAG_MARK) >> 44 && record->op == OP_DISPATCH;
+  if (!was_awaited && is_graph_work) ring_count_drop(ring, KIND_KERNEL, now_ns());
 }
 
 static int on_activity(int domain, uint32_t op, const ActivityRecord *record) {
   if (domain != OPS_DOMAIN || is_silent) return -1;
   if (!record) return wants_activity(op) ? 0 : -1;
-  if (!record->correlation || op == OP_BARRIER) return 0;
-  bool was_awaited = false;
-  pthread_mutex_lock(&lock);
-  for (Timer *timer = tagged[record->correlation % BUCKETS]; timer; timer = timer->next_tagged) {
-    if (timer->tag != record->correlation) continue;
-    if (timer->use.kind == KIND_REPLAY || op == OP_DISPATCH) add_report(timer, record);
-    was_awaited = true;
+  if (op != OP_DISPATCH && op != OP_COPY) return 0;
+  if (record == PROMISE) {
+    this_thread.activity.promise_count++;
+    if (!has_promised) has_promised = true;
   }
-  pthread_mutex_unlock(&lock);
-  // A launch is in the trace already, but work inside a graph is now lost.
-  if (!was_awaited && op == OP_DISPATCH && record->correlation & REPLAY_TAG) ring_count_drop(ring, KIND_KERNEL, now_ns());
+  if ((uintptr_t)record < LOWEST_ADDRESS) return 0;
+  ActivityRecord copy;
+  if (is_proven) copy = *record;
+  else if (read_with_care(&copy, record, sizeof copy) != sizeof copy) return 0;
+  if (copy.correlation && copy.domain == OPS_DOMAIN && copy.op == op) take_record(&copy);
   return 0;
 }
 
-static uint64_t *correlation_at(intptr_t offset) { return (uint64_t *)((char *)__builtin_thread_pointer() + offset); }
-
-// The runtime stamps each command with a thread-local correlation id. Its own way to set that goes through a struct
-// whose size differs in every release, so the variable is found instead. It is declared initial-exec, which gives it
-// a TPOFF64 relocation, and it is 0 between calls. If exactly one variable is both, that is the one.
 void activity_prepare(Runtime *runtime) {
-  Dl_info info;
-  struct link_map *library;
-  if (!runtime->activity_slot || !dladdr1(runtime->some_code, &info, (void **)&library, RTLD_DL_LINKMAP)) return;
-  const Elf64_Rela *relocations = NULL;
-  size_t bytes = 0, candidates = 0;
-  for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag != DT_NULL; entry++) {
-    if (entry->d_tag == DT_RELASZ) bytes = entry->d_un.d_val;
-    // The loader makes this address absolute, unless the section is read-only.
-    if (entry->d_tag == DT_RELA)
-      relocations = (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < library->l_addr ? library->l_addr : 0));
-  }
-  intptr_t found = 0;
-  for (size_t index = 0; relocations && index < bytes / sizeof *relocations; index++) {
-    if (ELF64_R_TYPE(relocations[index].r_info) != R_X86_64_TPOFF64) continue;
-    intptr_t offset = *(const intptr_t *)(library->l_addr + relocations[index].r_offset);
-    if (offset % 8 || *correlation_at(offset)) continue;
-    found = offset;
-    candidates++;
-  }
-  if (candidates == 1) runtime->correlation_offset = found;
+  if (runtime->activity_slot) runtime->correlation_offset = correlation_find(runtime->some_code);
 }
 
 static bool hold_slot(Runtime *runtime) {
-  void *holder = NULL;
-  return atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity;
+  void *holder = *runtime->activity_slot;
+  return holder == on_activity ||
+         (!holder && (atomic_compare_exchange_strong(runtime->activity_slot, &holder, on_activity) || holder == on_activity));
+}
+
+static void note_once(_Atomic uint32_t *noted_edition, uint16_t epoch, const char *text) {
+  uint32_t edition = session_edition(epoch);
+  if (*noted_edition != edition && atomic_exchange(noted_edition, edition) != edition) session_note(epoch, text);
+}
+
+static void note_distrust(uint16_t epoch) {
+  static _Atomic uint32_t noted_edition;
+  note_once(&noted_edition, epoch, "This runtime's activity records are not as hiptrace knows them, so work is timed by "
+                                   "events alone and each graph replay is one slice. A newer hiptrace may know them.");
+}
+
+bool activity_is_available(Runtime *runtime, uint16_t epoch) {
+  static _Atomic uint32_t noted_edition;
+  if (!runtime->has_activity) return false;
+  if (!runtime->correlation_offset || runtime->distrusts_activity) return note_distrust(epoch), false;
+  if (hold_slot(runtime)) return true;
+  note_once(&noted_edition, epoch, "Another profiler holds the runtime's activity callback, so work is timed by events "
+                                   "alone and each graph replay is one slice. Trace without it to see the kernels inside.");
+  return false;
+}
+
+bool activity_may_be_reported(const Runtime *runtime) {
+  // Older runtimes ask before each report.
+  return runtime->has_activity && runtime->activity_slot && *runtime->activity_slot == on_activity &&
+         (runtime->bound_needs_report || tagged_count);
+}
+
+void activity_rest(void) {
+  for (size_t index = 0; !has_profiled_graph && !tagged_count && runtime_at(index); index++)
+    if (runtime_at(index)->activity_slot)
+      atomic_compare_exchange_strong(runtime_at(index)->activity_slot, &(void *){on_activity}, NULL);
 }
 
 void activity_enter_replay(const Call *call) {
-  uint32_t slot = (uint32_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> (64 - GRAPH_BITS));
-  call->thread->replay = (typeof(call->thread->replay)){true, is_profiled_graph[slot], slot};
+  uint32_t slot = graph_slot(call);
+  call->thread->activity = (typeof(call->thread->activity)){true, graphs[slot].is_profiled, .graph_slot = slot};
   // Another profiler may have taken the slot, and then left it empty.
-  if (is_profiled_graph[slot] && call->runtime->activity_slot) hold_slot(call->runtime);
+  if (graphs[slot].is_profiled && call->runtime->activity_slot) hold_slot(call->runtime);
+}
+
+void on_graph_update(Call *call) {
+  uint32_t slot = graph_slot(call);
+  // Replays that have finished are then reported under the names that they ran with.
+  if (atomic_exchange(&graphs[slot].was_replayed, false) && has_promised) reporter_catch_up(call->runtime);
+  pthread_mutex_lock(&lock);
+  graphs[slot].updates++;
+  pthread_mutex_unlock(&lock);
+  forward(call);
+}
+
+static void tag_thread(const Timer *timer, uint64_t tag) {
+  *correlation_at(timer->device->runtime->correlation_offset) = tag;
+  this_thread.activity.is_tagged = tag;
 }
 
 void activity_tag(Timer *timer, const Timer *leader) {
-  if (!timer) return;
-  Runtime *runtime = timer->device->runtime;
-  if (!runtime->correlation_offset) return;
-  pthread_mutex_lock(&lock);
-  if (hold_slot(runtime)) {
-    Thread *thread = &this_thread;
-    if (thread->replay.is_inside) thread->replay.is_profiled = is_profiled_graph[thread->replay.slot] = true;
-    thread->replay.question_count = 0;
-    timer->tag = leader && leader->tag ? leader->tag : ++last_tag | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
-    timer->report_count = 0;
-    Timer **bucket = &tagged[timer->tag % BUCKETS];
-    timer->next_tagged = *bucket;
-    *bucket = timer;
-    tagged_count++;
-    *correlation_at(runtime->correlation_offset) = timer->tag;
+  if (!timer || !activity_is_available(timer->device->runtime, timer->use.epoch)) return;
+  Thread *thread = &this_thread;
+  if (thread->activity.is_in_replay) {
+    uint32_t slot = timer->use.graph_slot = thread->activity.graph_slot;
+    thread->activity.is_profiled = graphs[slot].is_profiled = has_profiled_graph = true;
+    graphs[slot].was_replayed = true;
+    timer->use.graph_updates = graphs[slot].updates;
   }
+  thread->activity.question_count = thread->activity.copy_question_count = thread->activity.promise_count = 0;
+  pthread_mutex_lock(&lock);
+  timer->tag = leader && leader->tag ? leader->tag
+                                     : ++last_tag | TAG_MARK | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
+  timer->report_count = 0;
+  Timer **bucket = &tagged[timer->tag % BUCKETS];
+  timer->next_tagged = *bucket;
+  *bucket = timer;
+  tagged_count++;
   pthread_mutex_unlock(&lock);
-  static _Atomic uint32_t noted_epoch;
-  if (!timer->tag && timer->use.kind == KIND_REPLAY && atomic_exchange(&noted_epoch, timer->use.epoch) != timer->use.epoch)
-    session_note(timer->use.epoch, "Another profiler holds the runtime's activity callback, so each graph replay is "
-                                   "one slice. Trace without it to see the kernels inside.");
+  tag_thread(timer, timer->tag);
 }
 
 void activity_untag_thread(Timer *timer) {
   if (!timer->tag) return;
-  *correlation_at(timer->device->runtime->correlation_offset) = 0;
-  timer->use.question_count = this_thread.replay.question_count;
+  tag_thread(timer, 0);
+  bool is_transfer = timer->use.kind == KIND_COPY || timer->use.kind == KIND_FILL;
+  const Thread *thread = &this_thread;
+  timer->use.question_count = is_transfer ? thread->activity.copy_question_count : thread->activity.question_count;
+  timer->use.promise_count = thread->activity.promise_count;
+}
+
+// The questions that the call asked tell how much is to come.
+static bool has_all_reports(const Timer *timer, int64_t end_ns, int64_t now) {
+  uint32_t questions = timer->use.question_count, promises = timer->use.promise_count;
+  if (timer->use.kind == KIND_KERNEL) return timer->report_count > timer->use.sibling_count || !questions;
+  if (timer->use.kind != KIND_REPLAY) return timer->report_count >= questions;
+  // There was one for each command and one for each kernel. Each branch of a graph reports on its own.
+  return (promises ?: timer->use.reported_commands) + timer->report_count >= questions &&
+         now - later(end_ns, timer->reported_ns) > QUIET_NS;
 }
 
 bool activity_is_complete(Timer *timer, int64_t end_ns, int64_t now) {
+  Stream *stream = timer->stream;
+  Runtime *runtime = timer->device->runtime;
   pthread_mutex_lock(&lock);
-  // Each branch of a graph reports on its own. The questions that the launch asked tell how much is to come.
-  bool complete = timer->use.kind == KIND_REPLAY
-                    ? timer->use.reported_commands + timer->report_count >= timer->use.question_count &&
-                        now - later(end_ns, timer->reported_ns) > QUIET_NS
-                    : timer->report_count > timer->use.sibling_count;
-  complete = complete || now - later(end_ns, timer->reported_ns) > MAX_REPORT_WAIT_NS ||
-             *timer->device->runtime->activity_slot != on_activity;
+  bool has_all = has_all_reports(timer, end_ns, now);
+  int64_t heard_ns = later(end_ns, timer->reported_ns);
   pthread_mutex_unlock(&lock);
-  return complete;
+  if (has_all) stream->waiting_since_ns = 0;
+  if (has_all || runtime->distrusts_activity || *runtime->activity_slot != on_activity) return true;
+  // Counted from the first that was waited for, so that those behind it do not each wait as long again.
+  stream->waiting_since_ns = stream->waiting_since_ns ?: now;
+  if (now - end_ns > FLUSH_AFTER_NS || !ring->epoch) stream_flush(stream, timer->use.stream_id, now);
+  return now - later(heard_ns, stream->waiting_since_ns) > (ring->epoch ? MAX_REPORT_WAIT_NS : MAX_LAST_REPORT_WAIT_NS);
 }
 
 void activity_forget(Timer *timer) {
   if (!timer->tag) return;
-  activity_untag_thread(timer);
+  tag_thread(timer, 0);
   pthread_mutex_lock(&lock);
   Timer **link = &tagged[timer->tag % BUCKETS];
   while (*link != timer) link = &(*link)->next_tagged;
@@ -179,4 +288,22 @@ void activity_forget(Timer *timer) {
   timer->tag = 0;
   tagged_count--;
   pthread_mutex_unlock(&lock);
+}
+
+void activity_judge(const Timer *timer, bool has_agreed) {
+  Runtime *runtime = timer->device->runtime;
+  if (has_agreed) {
+    runtime->agreed_count++;
+    if (!is_proven) is_proven = true;
+    return;
+  }
+  // A record may be late or go to another profiler, and a copy on the host has none. Silence tells against a runtime
+  // only if no record of its has ever agreed, and nothing that it was asked for is still queued.
+  bool was_due = timer->use.kind == KIND_KERNEL || timer->use.kind == KIND_REPLAY;
+  bool is_mute = was_due && !runtime->agreed_count && *runtime->activity_slot == on_activity &&
+                 (!timer->use.question_count || timer->stream->is_drained);
+  if (!timer->report_count && !is_mute) return;
+  if (++runtime->failed_count < MIN_FAILURES || runtime->failed_count < runtime->agreed_count / 100) return;
+  runtime->distrusts_activity = true;
+  note_distrust(timer->use.epoch);
 }

@@ -9,12 +9,13 @@
 #include "entry/resident.h"
 #include "names.h"
 #include "session.h"
+#include "streams.h"
 
-// The collector calls the runtime from now on, so a dlclose must not unmap it.
-static void keep_loaded(const Runtime *runtime) {
+// The collector calls the runtime from now on, so a dlclose must not unmap it. Returns its handle, or NULL.
+static void *keep_loaded(const Runtime *runtime) {
   struct link_map *library;
-  if (dladdr1(runtime->some_code, &(Dl_info){0}, (void **)&library, RTLD_DL_LINKMAP) && *library->l_name)
-    dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  bool is_library = dladdr1(runtime->some_code, &(Dl_info){0}, (void **)&library, RTLD_DL_LINKMAP) && *library->l_name;
+  return is_library ? dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
 }
 
 static void start_runtime(Runtime *runtime, uint16_t epoch) {
@@ -22,7 +23,8 @@ static void start_runtime(Runtime *runtime, uint16_t epoch) {
   gpu_was_used = true;  // before the lock, which a child must never need
   // Outside the lock, because the loader's own may be held by a constructor that is about to call the runtime.
   if (!runtime->started) {
-    keep_loaded(runtime);
+    void *library = keep_loaded(runtime);
+    if (library && runtime->activity_slot && !(demangle = dlsym(library, "__cxa_demangle"))) dlerror();
     activity_prepare(runtime);
   }
   pthread_mutex_lock(&lock);
@@ -54,6 +56,7 @@ void call_dispatch(Call *call) {
   if (call->epoch && thread->edition != edition && !is_always) session_join(thread, call->epoch);
   if (entry->flags & REPLAYS) activity_enter_replay(call);
 
+  if (entry->flags & ALTERS_STREAM) streams_begin_altering(call);
   if (is_always) {
     entry->handle(call);
   } else if (!call->epoch || (ring->paused && !(entry->flags & TRACKS))) {
@@ -64,7 +67,8 @@ void call_dispatch(Call *call) {
     call->error_was_pending = runtime->has_sticky_errors && runtime->peek_error();
     entry->handle(call);
   }
-  thread->replay.is_inside = false;
+  if (entry->flags & ALTERS_STREAM) streams_end_altering();
+  thread->activity.is_in_replay = false;
   thread->call = NULL;
 }
 

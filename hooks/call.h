@@ -27,12 +27,12 @@ typedef struct {
   bool is_ours;
   uint32_t edition, tid;
   void *launch_site;  // of the <<<>>> whose stub is about to launch
-  bool is_configured;
+  bool is_configured, has_own_stream;
   Launch configured;  // by hipConfigureCall
   struct {
-    bool is_inside, is_profiled;
-    uint32_t slot, question_count;
-  } replay;
+    bool is_in_replay, is_profiled, is_tagged;
+    uint32_t graph_slot, question_count, copy_question_count, promise_count;
+  } activity;
   uint32_t recent_shapes;  // of its last two launches
   uint32_t range_depth, deep_range_room;
   uint64_t range_tickets[SHALLOW_RANGES], *deep_range_tickets;
@@ -110,6 +110,8 @@ void on_stream_work(Call *), on_begin_capture(Call *), on_destroy_stream(Call *)
 // devices.c
 void on_reset_current(Call *), on_reset_ordinal(Call *), on_release_ordinal(Call *);
 void on_destroy_context(Call *), on_destroy_some_context(Call *);
+// activity.c
+void on_graph_update(Call *);
 // modules.c
 void on_register_function(Call *), on_register_variable(Call *), on_register_binary(Call *);
 void on_unregister_binary(Call *), on_load(Call *), on_load_image(Call *), on_load_file(Call *), on_unload(Call *);

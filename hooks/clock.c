@@ -41,12 +41,25 @@ static bool record(Device *device, GpuEvent *event) {
 
 bool clock_take_over(Device *device, GpuEvent event) { return device->clock.stream && record(device, &event); }
 
+void *clock_stream(Device *device) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  Runtime *runtime = device->runtime;
+  pthread_mutex_lock(&lock);
+  if (!device->clock.stream) {
+    uintptr_t before = runtime->platform->switch_context(runtime, device->context);
+    runtime->create_stream(&device->clock.stream, NON_BLOCKING, HIGH_PRIORITY);
+    runtime->platform->switch_context(runtime, before);
+  }
+  pthread_mutex_unlock(&lock);
+  return device->clock.stream;
+}
+
 // The first probe only warms the path: a cold call returns microseconds after its marker has run.
 static bool send_probes(Device *device) {
   Clock *clock = &device->clock;
   Runtime *runtime = device->runtime;
   runtime->platform->switch_context(runtime, device->context);
-  if (!clock->stream && runtime->create_stream(&clock->stream, NON_BLOCKING, HIGH_PRIORITY)) return false;
+  if (!clock_stream(device)) return false;
   for (int index = 0; index < ANCHOR_PROBES; index++) {
     while (index && now_ns() < clock->probe_host_ns[index - 1] + PROBE_SPACING_NS) continue;
     int64_t before_ns = now_ns();

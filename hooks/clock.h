@@ -36,4 +36,5 @@ void clock_saw_adjacent_markers(Device *device, int64_t distance_ns);
 bool clock_take_over(Device *device, GpuEvent event);
 // HIP keeps every marker of a stream until something flushes that stream.
 void clock_free_markers(Device *device);
+void *clock_stream(Device *device);  // made at first use, by any thread; NULL if that fails
 void clock_release(Device *device);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "activity.h"
 #include "results.h"
 #include "session.h"
 
@@ -19,7 +20,6 @@
 #define QUICK_EXIT_NS 100000000
 #define MAX_FORK_WAIT_NS 200000000
 #define FORK_POLL_US 100
-#define RELAXED_CAPTURE 2
 
 static _Atomic(Timer *) submitted;  // newest first
 static Stream *busy_streams;
@@ -137,6 +137,7 @@ static void *collect(void *unused) {
       chores_ns = now + CHORE_INTERVAL_NS;
       session_check_recorder();
       devices_trim_pools(is_over);
+      if (is_over) activity_rest();
     }
     is_in_round = false;
     pthread_mutex_unlock(&lock);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "collector.h"
+#include "reporter.h"
 #include "session.h"
 #include "streams.h"
 
@@ -179,6 +180,7 @@ static void forget(Device *device) {
   device->life++;
   device->bound_reference = NULL;
   device->clock = (Clock){0};
+  device->gpu_minus_report_ns = 0;
   device->chained_stream = NULL;
   device->context = 0;
 }
@@ -200,6 +202,7 @@ static void forward_ending(Call *call, Matcher *matches, Word word) {
   for (Device *device; (device = next_match(call->runtime, &index, matches, word));) {
     if (collector_hold(device, MAX_DRAIN_NS)) {
       collector_give_up(device);
+      reporter_catch_up(call->runtime);
       destroy_events(device);
       forget(device);
     }

@@ -27,8 +27,10 @@ typedef struct Timer {
     uint8_t kind;
     uint8_t sibling_count, siblings_before;  // the other kernels of its call, and those on lower devices
     bool is_bound, has_start, is_ordered;
+    bool is_chained;  // nothing untimed lies between it and the work before it
     bool has_task_reported;
-    uint32_t question_count, reported_commands;  // of a replay
+    uint16_t graph_updates;
+    uint32_t question_count, promise_count, reported_commands, graph_slot;
   } use;
   // What the runtime's activity callback tells of it: see activity.c.
   struct Timer *next_tagged;
@@ -54,6 +56,9 @@ struct Device {
   _Atomic uint32_t timer_count;
   // Any completed event that an Ext launch bound: measured from it, a bound event gives its kernel's own duration.
   _Atomic(GpuEvent) bound_reference;
+  _Atomic bool has_blocking_streams;
+  // The last bound event's time less that of its record, and the former.
+  int64_t gpu_minus_report_ns, reported_gpu_ns;
   Clock clock;
 };
 

@@ -34,6 +34,8 @@ static void import(Runtime *runtime, Finder *find) {
                find("hipMemcpyAsync")};
   runtime->get_version = find("hipRuntimeGetVersion");
   runtime->query_stream = find("hipStreamQuery");
+  runtime->synchronize_stream = find("hipStreamSynchronize");
+  runtime->launch_host_function = find("hipLaunchHostFunc");
   runtime->peek_error = find("hipPeekAtLastError");
   runtime->take_error = find("hipGetLastError");
   runtime->name_of_host_pointer = find("hipKernelNameRefByPtr");
@@ -69,9 +71,12 @@ static void start(Runtime *runtime) {
   else
     strcpy(runtime->title, "HIP");
   runtime->event_flags = version >= VERSION(5, 6) ? NO_SYSTEM_FENCE : 0;
-  // Before 6, a bound event holds the host to the GPU's pace; from 7, it gives only the end. The first result
-  // checks that the runtime does as its version promises.
-  runtime->binds = version >= VERSION(6, 0) && version < VERSION(7, 0);
+  // Before 6, a bound event holds the host to the GPU's pace. The results check that the runtime does as its version
+  // promises.
+  runtime->binds = version >= VERSION(6, 0);
+  runtime->bound_needs_report = version >= VERSION(7, 0);
+  runtime->has_activity = version >= VERSION(5, 3) && runtime->query_stream && runtime->is_capturing &&
+                          runtime->synchronize_stream && runtime->launch_host_function && runtime->exchange_capture_mode;
   runtime->has_sticky_errors = version >= VERSION(6, 4) && runtime->peek_error;
   runtime->launches_block = is_switched_on("HIP_LAUNCH_BLOCKING") || is_switched_on("AMD_SERIALIZE_KERNEL");
 }

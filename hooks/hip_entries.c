@@ -37,6 +37,9 @@ const Entry hip_entries[] = {
   {"hipExtLaunchMultiKernelMultiDevice", on_launch_list, HOST_POINTER},
   {"hipModuleLaunchCooperativeKernelMultiDevice", on_launch_list},
   {"hipGraphLaunch", on_replay, REPLAYS, .stream = 2},
+  {"hipGraphExecUpdate", on_graph_update, TRACKS},
+  {"hipGraphExecKernelNodeSetParams", on_graph_update, TRACKS},
+  {"hipGraphExecNodeSetParams", on_graph_update, TRACKS},
 
   BOTH("hipMemcpy", "", on_copy, 5, .to = 1, .from = 2, .size = {3}, .copy_kind = 4),
   {"hipMemcpyWithStream", on_copy, BLOCKING, .stream = 5, .to = 1, .from = 2, .size = {3}, .copy_kind = 4},
@@ -99,7 +102,7 @@ const Entry hip_entries[] = {
   {"hipDeviceSynchronize", on_wait},
   {"hipStreamSynchronize", on_wait, .stream = 1},
   {"hipEventSynchronize", on_event_wait},
-  {"hipStreamWaitEvent", on_stream_wait, TRACKS, .stream = 1},
+  {"hipStreamWaitEvent", on_stream_wait, TRACKS | ALTERS_STREAM, .stream = 1},
 
   UNSEEN("hipEventRecord", 2),
   UNSEEN("hipEventRecordWithFlags", 2),
@@ -113,9 +116,9 @@ const Entry hip_entries[] = {
   UNSEEN("hipWaitExternalSemaphoresAsync", 4),
   UNSEEN("hipSignalExternalSemaphoresAsync", 4),
 
-  {"hipStreamBeginCapture", on_begin_capture, TRACKS, .stream = 1},
-  {"hipStreamBeginCaptureToGraph", on_begin_capture, TRACKS, .stream = 1},
-  {"hipStreamDestroy", on_destroy_stream, TRACKS},
+  {"hipStreamBeginCapture", on_begin_capture, TRACKS | ALTERS_STREAM, .stream = 1},
+  {"hipStreamBeginCaptureToGraph", on_begin_capture, TRACKS | ALTERS_STREAM, .stream = 1},
+  {"hipStreamDestroy", on_destroy_stream, TRACKS | ALTERS_STREAM},
   {"hipDeviceReset", on_reset_current, ALWAYS},
   {"hipProfilerStart", on_resume, TRACKS},
   {"hipProfilerStop", on_pause, TRACKS},

@@ -39,10 +39,13 @@ static void describe_shape(const Launch *launch, Event *event) {
 static bool open_launch(Call *call, Work *work, const Launch *launch) {
   Event *event = &work->event;
   event->kind = KIND_KERNEL;
-  if (!work_open(call, work, launch->stream)) return false;
-  describe_shape(launch, event);
+  bool is_open = work_open(call, work, launch->stream);
+  // A captured kernel is announced too, since HIP 7 gives only its demangled name when the graph runs.
+  if (!is_open && !ring_has_room(ring)) return false;
   event->name = known_kernel_id(call->epoch, launch->function);
   if (!event->name && call->entry->flags & HOST_POINTER) event->name = host_pointer_kernel_id(call, launch->function);
+  if (!is_open) return false;
+  describe_shape(launch, event);
   work_begin(call, work);
   return true;
 }
@@ -69,6 +72,7 @@ static Function *ext_launch_for(const Call *call) {
 static bool can_bind(const Call *call, const Launch *launch) {
   const Entry *entry = call->entry;
   if (!(entry->flags & BINDABLE) || !call->runtime->binds || !ext_launch_for(call)) return false;
+  if (call->runtime->bound_needs_report && !activity_is_available(call->runtime, call->epoch)) return false;
   if (entry->events) return !call->argument[entry->events] && !call->argument[entry->events + 1];
   return entry->flags & HOST_POINTER || fits_work_items(launch);
 }
@@ -87,9 +91,11 @@ static void launch_bound(Call *call, Work *work, const Launch *launch) {
   ext[events] = work->timer->use.has_start ? (Word)work->timer->start : 0;
   ext[events + 1] = (Word)work->timer->end;
   if (!entry->has_launch_flags) ext[events + 2] = 0;
+  if (call->runtime->bound_needs_report) activity_tag(work->timer, NULL);
   call->start_ns = now_ns();
   call->result = invoke(ext_launch_for(call), ext);
   call->end_ns = now_ns();
+  activity_untag_thread(work->timer);
   if (succeeded(call, call_error(call))) return;
   // Nothing ran. The program must get the error of the call that it made, which may be another.
   work_abandon_timer(work);

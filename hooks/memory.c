@@ -1,4 +1,5 @@
 // Copies, fills, allocations and frees.
+#include "activity.h"
 #include "work.h"
 
 static Memory memory_at(const Call *call, int position) {
@@ -36,6 +37,7 @@ static void transfer(Call *call, uint8_t kind) {
   call->result = 1;  // not accepted yet, so only sizes that are plain arguments are read
   event->bytes = call_size_bytes(call);
   work_begin(call, &work);
+  activity_tag(work.timer, NULL);
   forward_timed(call);
   work_end(call, &work);
   event->bytes = call_size_bytes(call);

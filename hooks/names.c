@@ -34,6 +34,8 @@ typedef struct Registration {
 static Registration *registry[1 << REGISTRY_BITS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+char *(*_Atomic demangle)(const char *name, char *buffer, size_t *bytes, int *status);
+
 static size_t spread(uint64_t key, int bits) { return key * 0x9e3779b97f4a7c15 >> (64 - bits); }
 static uint64_t era(uint16_t epoch) { return (uint32_t)(((uint32_t)generation << 16) + session_edition(epoch)); }
 
@@ -94,7 +96,11 @@ static void locate(const void *address, Place *place) {
 static uint32_t announce_kernel(uint16_t epoch, uint64_t key, const KernelInfo *info, const Device *device,
                                 const Place *place) {
   char *text;
-  int bytes = asprintf(&text, "%.*s%c%s", MAX_TEXT_BYTES, info->name ?: "", 0, place ? place->path : "");
+  bool is_mangled = info->name && !strncmp(info->name, "_Z", 2);
+  char *demangled = is_mangled && demangle ? demangle(info->name, NULL, NULL, &(int){0}) : NULL;
+  int bytes = asprintf(&text, "%.*s%c%s%c%.*s", MAX_TEXT_BYTES, info->name ?: "", 0, place ? place->path : "", 0,
+                       MAX_TEXT_BYTES, demangled ?: "");
+  free(demangled);
   if (bytes < 0) return 0;
   Fact fact = {FACT_KERNEL, .numbers = {0, place ? (int64_t)place->address : 0, device ? device->id : 0,
                                         info->registers, info->lds_bytes, info->scratch_bytes, place ? place->mapped_at : 0}};

@@ -2,6 +2,10 @@
 #pragma once
 #include "call.h"
 
+// The runtime's own __cxa_demangle, if it has one. HIP 7 names a graph's kernels by it, so the recorder is told that
+// spelling too.
+extern char *(*_Atomic demangle)(const char *name, char *buffer, size_t *bytes, int *status);
+
 // 0 if the kernel has not been seen in this recording.
 uint32_t known_kernel_id(uint16_t epoch, const void *function);
 uint32_t host_pointer_kernel_id(const Call *call, const void *function);

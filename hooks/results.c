@@ -9,6 +9,9 @@
 // Overlap this small is rounding, even where the work could have overtaken.
 #define ROUNDING_NS 5000
 #define LATE_MARKER_NS 10000
+// How far the tie between the clocks can be off, and how far a record's clock from the host's.
+#define MAX_TIE_ERROR_NS 20000000
+#define MAX_REPORT_SKEW_NS 1000000000
 
 typedef struct {
   int64_t start_ns, end_ns;
@@ -54,7 +57,7 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
     if (!timer->use.is_bound) clock_saw_marker(device, timer->use.opened_ns, before_ns);
     if (timer->use.is_ordered && stream->last_was_marker)
       clock_saw_adjacent_markers(device, before_ns - stream->last_marker_gpu_ns);
-  } else if (before_ns == INT64_MIN) {
+  } else if (before_ns == INT64_MIN && !timer->use.is_bound) {
     return (Interval){0};
   }
   // On a busy stream the work starts after the marker before it. On an idle one it starts when it is submitted,
@@ -68,6 +71,8 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   // A marker that came late, and then ran at once, did not wait for the work.
   int64_t waited_ns = end_ns + device->clock.host_minus_gpu_ns - timer->use.marked_ns;
   bool is_late = timer->use.marked_ns - timer->use.call_end_ns > LATE_MARKER_NS && llabs(waited_ns) < ROUNDING_NS;
+  // A bound launch comes here when its record did not. Whatever ran unseen before it is then in its time.
+  if (timer->use.is_bound) is_late = !timer->use.has_start && (!timer->use.is_chained || before_ns == INT64_MIN);
   uint8_t method = is_late ? METHOD_AT_MOST : timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED;
   return (Interval){start_ns, end_ns - marker_ns, method};
 }
@@ -97,24 +102,61 @@ static int by_device_then_start(const void *left, const void *right) {
   return a->device != b->device ? a->device - b->device : (a->start > b->start) - (a->start < b->start);
 }
 
-// The span of the timer's own reports. Sets what to add to a report's times to put them on the device's timeline.
-static Interval from_reports(Timer *timer, int64_t end_marker_ns, int64_t *gpu_minus_report_ns) {
-  if (timer->report_count <= timer->use.sibling_count) return (Interval){0};
-  qsort(timer->reports, timer->report_count, sizeof *timer->reports, by_device_then_start);
-  const Report *first = timer->reports + timer->use.siblings_before;
-  Interval span = {first->start, first->end, METHOD_ACTIVITY};
-  for (uint32_t index = 0; timer->use.kind == KIND_REPLAY && index < timer->report_count; index++) {
-    span.start_ns = earlier(span.start_ns, first[index].start);
-    span.end_ns = later(span.end_ns, first[index].end);
+static int64_t host_minus_boottime_ns(int64_t now) {
+  static int64_t difference_ns, read_ns;
+  if (now - read_ns > 1000000) {
+    struct timespec boot;
+    clock_gettime(CLOCK_BOOTTIME, &boot);
+    read_ns = now_ns();
+    difference_ns = read_ns - (boot.tv_sec * 1000000000 + boot.tv_nsec);
   }
-  struct timespec boot;
-  clock_gettime(CLOCK_BOOTTIME, &boot);
-  int64_t shift_ns = now_ns() - (boot.tv_sec * 1000000000 + boot.tv_nsec) - timer->device->clock.host_minus_gpu_ns;
-  // Whatever the clocks say, the work lies between its markers.
-  int64_t before_ns = timer->stream->last_marker_gpu_ns;
-  if (timer->use.has_start ? !clock_read(timer->device, timer->start, &before_ns) : before_ns != INT64_MIN)
-    shift_ns = later(shift_ns, before_ns - span.start_ns);
-  *gpu_minus_report_ns = shift_ns = earlier(shift_ns, end_marker_ns - span.end_ns);
+  return difference_ns;
+}
+
+// The span of the timer's own reports. It has no method if one of them cannot be true.
+static Interval span_of_reports(Timer *timer, int64_t now) {
+  if (timer->report_count <= timer->use.sibling_count) return (Interval){0};
+  if (timer->report_count > 1) qsort(timer->reports, timer->report_count, sizeof *timer->reports, by_device_then_start);
+  const Report *first = timer->reports + timer->use.siblings_before;
+  const Report *end = timer->use.kind == KIND_KERNEL ? first + 1 : timer->reports + timer->report_count;
+  int64_t earliest = timer->use.call_start_ns - host_minus_boottime_ns(now) - MAX_REPORT_SKEW_NS;
+  int64_t latest = now - host_minus_boottime_ns(now) + MAX_REPORT_SKEW_NS;
+  Interval span = {first->start, first->end, METHOD_ACTIVITY};
+  for (const Report *report = first; report < end; report++) {
+    if (report->start < earliest || report->end < report->start || report->end > latest) return (Interval){0};
+    span.start_ns = earlier(span.start_ns, report->start);
+    span.end_ns = later(span.end_ns, report->end);
+  }
+  return span;
+}
+
+// A bound event and its kernel's record end at one instant, so they lie as far apart as the last such pair did.
+static bool ends_with_event(Device *device, int64_t report_end_ns, int64_t end_ns, int64_t rounding_ns) {
+  int64_t change_ns = end_ns - report_end_ns - device->gpu_minus_report_ns;
+  bool is_comparable = device->gpu_minus_report_ns && llabs(end_ns - device->reported_gpu_ns) < MAX_REPORT_SKEW_NS;
+  device->gpu_minus_report_ns = end_ns - report_end_ns;
+  device->reported_gpu_ns = end_ns;
+  return !is_comparable || llabs(change_ns) <= rounding_ns;
+}
+
+// Sets what to add to a report's times to put them on the device's timeline.
+static Interval from_reports(Timer *timer, int64_t end_ns, int64_t now, int64_t *gpu_minus_report_ns) {
+  Interval span = span_of_reports(timer, now);
+  if (!span.method) return span;
+  Device *device = timer->device;
+  // The work lies after its call, and between its events. Their times are floats, counted from the anchor.
+  int64_t before_ns = timer->use.is_ordered ? timer->stream->last_marker_gpu_ns : INT64_MIN;
+  if (timer->use.has_start && clock_read(device, timer->start, &before_ns)) before_ns = INT64_MIN;
+  int64_t called_ns = timer->use.call_start_ns - device->clock.host_minus_gpu_ns - MAX_TIE_ERROR_NS;
+  int64_t room_ns = end_ns - later(before_ns, called_ns);
+  int64_t rounding_ns = ROUNDING_NS + (llabs(end_ns - device->clock.anchor_gpu_ns) + llabs(room_ns)) / 1000000;
+  if (span.end_ns - span.start_ns > room_ns + rounding_ns) return (Interval){0};
+  if (timer->use.is_bound && !ends_with_event(device, span.end_ns, end_ns, rounding_ns)) return (Interval){0};
+
+  int64_t shift_ns = host_minus_boottime_ns(now) - device->clock.host_minus_gpu_ns;
+  if (before_ns != INT64_MIN) shift_ns = later(shift_ns, before_ns - span.start_ns);
+  if (timer->use.is_bound || shift_ns > end_ns - span.end_ns) shift_ns = end_ns - span.end_ns;
+  *gpu_minus_report_ns = shift_ns;
   return (Interval){span.start_ns + shift_ns, span.end_ns + shift_ns, METHOD_ACTIVITY};
 }
 
@@ -170,8 +212,12 @@ bool results_collect(Timer *timer, int64_t now) {
 
   Interval interval = {0};
   int64_t gpu_minus_report_ns = 0;
-  if (!status && was_tagged) interval = from_reports(timer, end_ns, &gpu_minus_report_ns);
-  if (!status && !interval.method && !(timer->use.is_bound && from_bound(timer, end_ns, &interval)))
+  if (!status && was_tagged) {
+    interval = from_reports(timer, end_ns, now, &gpu_minus_report_ns);
+    activity_judge(timer, interval.method);
+  }
+  bool has_own_duration = timer->use.is_bound && !device->runtime->bound_needs_report;
+  if (!status && !interval.method && !(has_own_duration && from_bound(timer, end_ns, &interval)))
     interval = from_markers(timer, end_ns);
   if (interval.method) {
     int64_t shift_ns = place(timer, &interval);

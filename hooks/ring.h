@@ -28,7 +28,8 @@ enum { TYPE_EVENT, TYPE_RETURN, TYPE_RESULTS, TYPE_FACT, TYPE_TEXT };
 // A fact is sent once a recording, before the first event that needs it. Comments give numbers; texts.
 enum {
   FACT_TEXT,         // id; text
-  FACT_KERNEL,       // id, link-time address, device, registers, LDS bytes, scratch bytes, mapping; name, binary
+  FACT_KERNEL,       // id, link-time address, device, registers, LDS bytes, scratch bytes, mapping; name, binary,
+                     // demangled name
   FACT_SITE,         // id, link-time address, mapping; binary
   FACT_THREAD,       // tid; name
   FACT_DEVICE,       // id, ordinal, compute units, wave size; name, architecture

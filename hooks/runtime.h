@@ -29,6 +29,7 @@ enum {
   PITCHED = 1 << 8,      // the row size is returned, through the argument that size[0] names
   REPLAYS = 1 << 9,      // launches a HIP graph, which needs care for good: see activity.c
   BARE = 1 << 10,        // runs in signal handlers or inside the loader, where thread-local storage is not safe
+  ALTERS_STREAM = 1 << 11,  // may end a stream or begin its capture, which the collector's flush must not meet
 };
 
 // How to handle one exported function. Positions count arguments from 1, so that 0 means none.
@@ -86,7 +87,9 @@ typedef struct {
 struct Runtime {
   const Platform *platform;
   void *some_code;
-  _Atomic bool started, binds;
+  _Atomic bool started, binds, distrusts_activity;
+  bool has_activity;
+  bool bound_needs_report;  // a bound event gives only its kernel's end
   _Atomic uint32_t announced_edition;
   bool is_adopted, launches_block, has_sticky_errors;
   int version;
@@ -96,6 +99,7 @@ struct Runtime {
   // Where HIP keeps its one activity callback, and how far a thread's correlation id lies from its thread pointer.
   _Atomic(void *) *activity_slot;
   intptr_t correlation_offset;
+  uint64_t agreed_count, failed_count;  // of its activity records
 
   // The same in both platforms.
   int (*get_version)(int *);
@@ -112,6 +116,8 @@ struct Runtime {
   int (*function_attribute)(int *, int attribute, void *function);
   // HIP only.
   int (*query_stream)(void *);
+  int (*synchronize_stream)(void *);
+  int (*launch_host_function)(void *stream, void (*)(void *), void *argument);
   int (*peek_error)(void);
   int (*take_error)(void);
   const char *(*name_of_host_pointer)(const void *, void *stream);
@@ -119,6 +125,7 @@ struct Runtime {
   void *own;  // what only the platform's file calls
 };
 
+enum { RELAXED_CAPTURE = 2 };
 enum { ATTRIBUTE_LDS_BYTES = 1, ATTRIBUTE_SCRATCH_BYTES = 3, ATTRIBUTE_REGISTERS = 4 };
 
 extern const Platform hip_platform, cuda_platform, roctx_platform, libc_platform, loader_platform;

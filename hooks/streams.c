@@ -2,13 +2,16 @@
 
 #include <stdlib.h>
 
+#include "reporter.h"
 #include "session.h"
 
 #define BUCKET_BITS 8
 #define NON_BLOCKING 1
+#define FLUSH_INTERVAL_NS 40000000
 
 static _Atomic(Stream *) buckets[1 << BUCKET_BITS];
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t alterations = PTHREAD_RWLOCK_INITIALIZER;  // the collector's flush is the writer
 
 static _Atomic(Stream *) *bucket_of(uintptr_t key, uintptr_t owner) {
   return &buckets[(key + owner) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
@@ -43,6 +46,7 @@ static void announce_stream(const Call *call, Stream *stream, void *handle, uint
   if (handle > PER_THREAD_STREAM && call->runtime->stream_flags)
     succeeded(call, call->runtime->stream_flags(handle, &flags));
   Device *device = stream->device;
+  if (handle && !(flags & NON_BLOCKING)) device->has_blocking_streams = true;
   device_announce(device, call->epoch);
   Fact fact = {FACT_STREAM, .numbers = {stream->id, device->id, !handle, !(flags & NON_BLOCKING), (intptr_t)handle}};
   if (ring_put_fact(ring, call->epoch, fact, NULL, 0)) stream->announced_edition = edition;
@@ -55,6 +59,7 @@ static Stream *add_stream(const Call *call, void *handle, Device *device, uintpt
   if (!stream && ring_has_room(ring) && (stream = free_stream(key, owner, device, call->epoch))) {
     stream->epoch = 0;
     stream->key = key;
+    stream->handle = handle;
     stream->owner = owner;
     stream->id = last_id = last_id % (BRANCH_STREAM - 1) + 1;
     stream->device = device;
@@ -79,6 +84,7 @@ Stream *stream_of(const Call *call, void *handle) {
   Device *device = NULL;
   uintptr_t key = (uintptr_t)handle, owner = handle == PER_THREAD_STREAM ? call->thread->tid : 0;
   if (handle <= PER_THREAD_STREAM && !(key = (uintptr_t)(device = device_of(call, NULL)))) return NULL;
+  if (owner) reporter_before_thread_exit(call->runtime);
   Stream *stream = find_stream(key, owner, call->epoch);
   if (!stream && (device = device ?: device_of(call, handle))) stream = add_stream(call, handle, device, key, owner);
   uint32_t edition = session_edition(call->epoch);
@@ -97,6 +103,39 @@ bool stream_is_capturing(const Call *call, Stream *stream, void *handle) {
 void stream_break_chain(Stream *stream) {
   if (stream && stream->device->chained_stream) stream->device->chained_stream = NULL;
 }
+
+static bool may_flush(const Stream *stream) {
+  Runtime *runtime = stream->device->runtime;
+  // A flush of the null stream would make the blocking streams wait for each other.
+  if (!stream->handle) return !stream->device->has_blocking_streams;
+  int status = 0;
+  return stream->handle != PER_THREAD_STREAM && !runtime->is_capturing(stream->handle, &status) && !status;
+}
+
+void stream_flush(Stream *stream, uint32_t stream_id, int64_t now) {
+  Device *device = stream->device;
+  Runtime *runtime = device->runtime;
+  if (now - stream->flushed_ns < FLUSH_INTERVAL_NS || pthread_rwlock_trywrlock(&alterations)) return;
+  stream->flushed_ns = now;
+  stream->is_drained = false;
+  if (is_current(stream, (uint16_t)ring->last_epoch) && stream->id == stream_id && may_flush(stream)) {
+    runtime->platform->switch_context(runtime, device->context);
+    stream->is_drained = !runtime->query_stream(stream->handle);
+  }
+  pthread_rwlock_unlock(&alterations);
+}
+
+void streams_begin_altering(const Call *call) {
+  bool is_destroy = call->entry->handle == on_destroy_stream;
+  if (is_destroy) reporter_before_destroy(call, pointer_at(call, 1));
+  pthread_rwlock_rdlock(&alterations);
+  // Just after a recording, the collector still flushes its streams.
+  if (call->epoch || !is_destroy) return;
+  Stream *stream = find_stream(call->argument[1], 0, (uint16_t)ring->last_epoch);
+  if (stream) stream->epoch = 0;
+}
+
+void streams_end_altering(void) { pthread_rwlock_unlock(&alterations); }
 
 void stream_describe(const Stream *stream, Event *event) {
   if (!stream) return;

@@ -10,6 +10,7 @@ struct Stream {
   _Atomic uint32_t announced_edition;
   uint32_t id, life;
   Device *device;
+  void *handle;
   // Asking costs time that grows with the number of streams, so it is done only after a call that can start one.
   _Atomic bool may_be_capturing;
   // Held from a launch to its marker, so that the collector sees timers in the order that the GPU runs them.
@@ -24,6 +25,8 @@ struct Stream {
   uint32_t collected_id;  // the rest are of this stream
   int64_t last_marker_gpu_ns, last_end_ns;
   bool last_was_marker;
+  int64_t waiting_since_ns, flushed_ns;  // for activity records
+  bool is_drained;                       // it had no work left at the last flush
 };
 
 // The handle that stands for what the program passed, in the calls that we make ourselves.
@@ -33,4 +36,9 @@ Stream *stream_of(const Call *call, void *handle);
 bool stream_is_capturing(const Call *call, Stream *stream, void *handle);
 // Work that is not timed went to the stream, so the next must not be measured from the last marker.
 void stream_break_chain(Stream *stream);
+// HIP holds a stream's activity records back until something flushes it. This does, where that is safe, now and then.
+void stream_flush(Stream *stream, uint32_t stream_id, int64_t now);
+// Around every call that has the flag ALTERS_STREAM, recorded or not.
+void streams_begin_altering(const Call *call);
+void streams_end_altering(void);
 void stream_describe(const Stream *stream, Event *event);

@@ -59,12 +59,10 @@ void work_begin(Call *call, Work *work) {
   Device *device = stream->device;
   bool is_bound = work->can_bind && call->runtime->binds;
   work->holds_lock = !work->waits_inside && lock_stream(stream);
-  bool needs_start;
-  if (is_bound)
-    needs_start = !device->bound_reference && (!work->holds_lock || stream->bound_id != stream->id);
-  else
-    needs_start = !work->holds_lock || device->chained_stream != stream ||
-                  now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS;
+  bool is_chained = work->holds_lock && device->chained_stream == stream, needs_start;
+  if (!is_bound) needs_start = !is_chained || now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS;
+  else if (call->runtime->bound_needs_report) needs_start = false;
+  else needs_start = !device->bound_reference && (!work->holds_lock || stream->bound_id != stream->id);
 
   Timer *timer = work->timer = device_take_timer(call, device, needs_start);
   if (!timer) return work_abandon_timer(work);
@@ -72,7 +70,7 @@ void work_begin(Call *call, Work *work) {
   timer->was_on_stream |= !is_bound;
   timer->use = (typeof(timer->use)){
     .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
-    .is_bound = is_bound,
+    .is_bound = is_bound, .is_chained = is_chained,
     .has_start = needs_start, .is_ordered = work->holds_lock && !work->may_overtake};
   if (!needs_start || is_bound) return;
   timer->use.opened_ns = now_ns();

@@ -18,7 +18,7 @@ static std::atomic<long> kernels_reported;
 static int other_profiler(int domain, uint32_t operation, void* record) {
   constexpr int GPU_ACTIVITY = 2, DISPATCH = 0;
   if (domain != GPU_ACTIVITY || operation != DISPATCH) return -1;
-  if (record) kernels_reported++;
+  kernels_reported += reinterpret_cast<uintptr_t>(record) > 1;  // 0 is a question, and 1 a promise
   return 0;
 }
 

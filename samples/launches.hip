@@ -77,7 +77,6 @@ int main(int argc, char** argv) {
     {"ext_both", [&] { return hipExtLaunchKernel(kernel, GRID, BLOCK, arguments, SHARED, stream, start, stop, 0); }},
     {"by_pointer", [&] {
       CHECK(hipConfigureCall(GRID, BLOCK, SHARED, stream));
-      CHECK(hipSetupArgument(&devices, sizeof devices, 0));
       return hipLaunchByPtr(kernel);
     }},
     {"multi_device", [&] { return hipExtLaunchMultiKernelMultiDevice(on_each_device.data(), devices, 0); }},

@@ -29,7 +29,10 @@ static void errors(long) {
   SHOW(launch(refused, 0));
   SHOW(launch(executed, 64));
   SHOW(hipGetLastError());
-  SHOW(hipLaunchKernel(&stream, 1, 1, no_arguments, 0, stream));
+  int version;
+  CHECK(hipRuntimeGetVersion(&version));
+  // HIP 7 crashes on what is no kernel.
+  if (version < 70'000'000) SHOW(hipLaunchKernel(&stream, 1, 1, no_arguments, 0, stream));
   SHOW(hipGetLastError());
   SHOW(hipLaunchKernel(nullptr, 1, 1, no_arguments, 0, stream));
   SHOW(hipGetLastError());

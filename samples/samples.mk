@@ -2,25 +2,23 @@
 #
 # build/hip-VERSION/lib   AMD's runtime and the virtual GPU: LD_LIBRARY_PATH alone selects both
 # build/hip-VERSION/bin   the samples, linked against that runtime
-# build/hip-7             the same for the stand-in for HIP 7
 # build/native            the samples, for this machine's own GPU and runtime
 
 HIPCC := HIP_PLATFORM=amd hipcc
 HIP_FLAGS := -std=c++17 -O2 -g -Wall -Wextra -Wno-unused-command-line-argument -Wno-deprecated-declarations
 VIRTUAL_HIPCC := $(HIPCC) $(HIP_FLAGS) -Werror --offload-arch=gfx90a
 WARNINGS := -Wall -Wextra -Werror
-RUNTIMES := build/hip-5.2.3 build/hip-6.3.3
+RUNTIMES := build/hip-5.2.3 build/hip-6.3.3 build/hip-7
 PROGRAMS := $(patsubst samples/%.hip,%,$(wildcard samples/*.hip samples/advice/*.hip))
 VIRTUAL_GPU := build/virtual_gpu/libhsa-runtime64.so.1
 ROCTX := build/stand_ins/libroctx64.so.4 build/stand_ins/librocprofiler-sdk-roctx.so.1
 
 VARIANTS := habits-tsan names-stripped names-no-pie resources-gfx1030 module.hsaco libalpha.so libomega.so libeager.so \
 	libbackend.so Kernels.class
-HIP_7_PROGRAMS := steps launches observer graphs module.hsaco
 HEADERS := $(wildcard samples/*.h samples/advice/*.h)
 
 samples: $(foreach runtime,$(RUNTIMES),$(addprefix $(runtime)/bin/,$(PROGRAMS) $(VARIANTS))) \
-		$(HIP_7_PROGRAMS:%=build/hip-7/bin/%) build/without_hip/outlined build/without_hip/inlined build/canary
+		build/hip-7/bin/newer_libc build/without_hip/outlined build/without_hip/inlined build/canary
 	@:
 
 build/virtual_gpu/%.o: samples/virtual_gpu/%.cpp $(wildcard samples/virtual_gpu/*.h)
@@ -54,19 +52,27 @@ build/hip-6.3.3/lib: | build/conda.done $(VIRTUAL_GPU) $(ROCTX)
 	ln -srf $(VIRTUAL_GPU) $(ROCTX) $@.new
 	mv $@.new $@
 
-# The stand-in defines what it changes; every other function of 6.3.3 gets a line that passes it through.
-NOT_ERRORS := ^__hip(Un)?[rR]egister|^hip(GetError|KernelNameRef|ApiName|GetCmdName|GetStreamDeviceId|RegisterTracer)
-build/hip-7/lib/libamdhip64.so.7: samples/stand_ins/hip7.cpp | build/hip-6.3.3/lib
-	rm -rf $(@D) && mkdir -p $(@D) && cp -P $|/* $(@D) && rm $(@D)/libamdhip64.*
-	cp $|/libamdhip64.so $(@D)/libunderneath.so
-	nm -D --defined-only --format=just-symbols --without-symbol-versions $|/libamdhip64.so \
-		| grep -E '^(__)?hip[A-Z]|^_Z24hip' | grep -vxF "$$(sed -n 's/^int \(hip\w*\)(.*/\1/p' $<)" \
-		| sed -E '/$(NOT_ERRORS)/s/.*/RETURNS_OTHER(&)/; t; s/.*/RETURNS_ERROR(&)/' > build/hip-7/passed_through.h
-	$(CXX) -std=c++17 -O1 -shared -fPIC $(WARNINGS) -fpatchable-function-entry=16 -Ibuild/hip-7 \
-		-Wl,-soname,$(@F),-Bsymbolic $< -o $@
-	ln -s $(@F) $(@D)/libamdhip64.so
+build/debian-hip-7.done: samples/fetch_hip_7.sh | build/packages.done
+	$< build/debian-hip-7
+	@touch $@
 
-build/hip-7/lib: build/hip-7/lib/libamdhip64.so.7 ;
+# It needs a newer C library than Debian 12's. That must stay off LD_LIBRARY_PATH, where every program would find it,
+# so the samples name it and its loader themselves, and bin/newer_libc starts any other program with them.
+HIP_7_ROOT := $(CURDIR)/build/debian-hip-7/root/usr/lib/x86_64-linux-gnu
+build/hip-7/bin/%: SYSTEM = -Wl,--dynamic-linker=$(HIP_7_ROOT)/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,$(HIP_7_ROOT)
+
+build/hip-7/bin/newer_libc: samples/samples.mk
+	mkdir -p $(@D)
+	printf '#!/bin/sh\nexec %s/ld-linux-x86-64.so.2 --library-path "$$LD_LIBRARY_PATH:%s" "$$@"\n' \
+		$(HIP_7_ROOT) $(HIP_7_ROOT) > $@
+	chmod +x $@
+
+build/hip-7/lib: | build/debian-hip-7.done $(VIRTUAL_GPU) $(ROCTX)
+	mkdir -p $@.new
+	ln -srf $(VIRTUAL_GPU) $(ROCTX) $@.new
+	ln -sf $(foreach name,amdhip64 amd_comgr LLVM xml2 z3 roctx64,$(HIP_7_ROOT)/lib$(name).so.*) $@.new
+	ln -sf libamdhip64.so.7 $@.new/libamdhip64.so
+	mv $@.new $@
 
 # The 6.3.3 package has no headers, so one object, compiled with Debian's, is linked against each runtime.
 COMPILE = mkdir -p $(@D) && $(VIRTUAL_HIPCC) -fPIC -c $< -o $@
@@ -91,7 +97,7 @@ build/objects/module.hsaco: samples/libraries/module.hip
 build/objects/Kernels.class: samples/jvm/Kernels.java
 	javac -Werror -d $(@D) $<
 
-LINK = mkdir -p $(@D) && $(CXX) $< -o $@ -L$| -lamdhip64 -Wl,--allow-shlib-undefined
+LINK = mkdir -p $(@D) && $(CXX) $< -o $@ -L$| -lamdhip64 -Wl,--allow-shlib-undefined $(SYSTEM)
 
 define RULES_OF_RUNTIME
 $1/bin/%: build/objects/%.o | $1/lib
@@ -103,11 +109,11 @@ $1/bin/%-tsan: build/objects/%.o | $1/lib
 $1/bin/%-no-pie: build/objects/%.o | $1/lib
 	$$(LINK) -no-pie
 $1/bin/%.so: build/objects/%.o | $1/lib
-	$$(LINK) -shared -Wl,--as-needed,-rpath,'$$$$ORIGIN' $(if $(findstring 5.2.3,$1),,-lhiprtc)
+	$$(LINK) -shared -Wl,--as-needed,-rpath,'$$$$ORIGIN' $(if $(findstring 6.3.3,$1),-lhiprtc)
 $1/bin/module.hsaco $1/bin/Kernels.class: $1/bin/%: build/objects/%
 	mkdir -p $$(@D) && cp $$< $$@
 endef
-$(foreach runtime,$(RUNTIMES) build/hip-7,$(eval $(call RULES_OF_RUNTIME,$(runtime))))
+$(foreach runtime,$(RUNTIMES),$(eval $(call RULES_OF_RUNTIME,$(runtime))))
 
 # Built by the compiler behind hipcc, which would add HIP's headers and library.
 build/without_hip/%: samples/without_hip/without_hip.hip

@@ -9,5 +9,5 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
 @pytest.fixture(params=rig.RUNTIMES, ids=str)
 def runtime(request):
-    """Each of AMD's two real runtimes in turn."""
+    """Each of AMD's real runtimes in turn."""
     return request.param

@@ -35,12 +35,16 @@ class Runtime:
 
     @property
     def libraries(self):
-        """The folder with libamdhip64.so, the virtual GPU and the stand-ins for ROCTx."""
+        """The folder with libamdhip64.so, the virtual GPU and ROCTx."""
         return built(BUILD / f"hip-{self.version}" / "lib")
 
     def sample(self, name):
         """The program built from samples/NAME.hip. NAME can be "advice/NAME"."""
         return built(BUILD / f"hip-{self.version}" / "bin" / name)
+
+    def host(self, program):
+        """The words that start a program of this machine's so that it can load this runtime."""
+        return [self.sample("newer_libc"), program] if self == HIP_7 else [program]
 
     def environment(self, log=None, **settings):
         """Selects this runtime and the virtual GPU. A setting such as count=2 becomes VGPU_COUNT."""
@@ -52,9 +56,8 @@ class Runtime:
 
 HIP_5 = Runtime("5.2.3")
 HIP_6 = Runtime("6.3.3")
-RUNTIMES = (HIP_5, HIP_6)
 HIP_7 = Runtime("7")
-"""A stand-in on top of 6.3.3, with only the samples steps, launches, observer and graphs."""
+RUNTIMES = (HIP_5, HIP_6, HIP_7)
 
 
 class Packet(NamedTuple):

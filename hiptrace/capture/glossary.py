@@ -48,6 +48,7 @@ class Glossary:
         self._pattern, self._on_excluded = pattern, on_excluded
         self._files = Binaries(row.pid)
         self._names: dict[int, int] = {}
+        self._by_spelling: dict[str, int] = {}
         self._sites: dict[int, int] = {}
         self._threads: dict[int, int] = {}
         self._devices: dict[int, int] = {}
@@ -75,7 +76,8 @@ class Glossary:
         if what == Fact.TEXT:
             self._names[number] = self._plain(text)
         elif what == Fact.KERNEL:
-            self._learn_kernel(numbers, text, second)
+            path, _, demangled = second.partition(b"\0")
+            self._learn_kernel(numbers, text, path, demangled.decode(errors="replace"))
         elif what == Fact.SITE:
             self._learn_site(numbers, first)
         elif what == Fact.THREAD:
@@ -179,7 +181,19 @@ class Glossary:
 
             self._lookups.ask("site", file, address, then=amend)
 
-    def _learn_kernel(self, numbers: list[int], mangled: str, path: bytes) -> None:
+    def _kernel_row(self, symbol: str, demangled: str) -> int:
+        """Inside a graph, HIP 7 gives a kernel's demangled name in place of its symbol. Both get one row."""
+        names, spelling = self._catalog.names, demangled or symbol
+        known = self._by_spelling.get(spelling)
+        if known is not None and not demangled:
+            return known
+        name = kernel_name(symbol) if symbol else Name.plain("(unknown)")
+        if known is not None and names[known].mangled == spelling:
+            names.rename(known, name)
+        index = self._by_spelling[spelling] = names.intern(name)
+        return index
+
+    def _learn_kernel(self, numbers: list[int], mangled: str, path: bytes, demangled: str) -> None:
         kernel_id, address, device_id, registers, lds_bytes, scratch_bytes, mapped_at = numbers[:7]
         binary = self._files.find(path, mapped_at) if path else None
         if not mangled and binary and address > 0:
@@ -187,8 +201,8 @@ class Glossary:
 
             place = f"{_base_name(path)}+{address:#x}"
             mangled = kernel_at(binary, address) or f"(unknown at {place})"
-        name = kernel_name(mangled) if mangled else Name.plain("(unknown)")
-        index = self._names[kernel_id] = self._catalog.names.intern(name)
+        index = self._names[kernel_id] = self._kernel_row(mangled, demangled)
+        name = self._catalog.names[index]
         if binary:
             self._binaries[index] = binary, _base_name(path)
         if self._pattern and not any(map(self._pattern.search, (name.short, name.full, name.mangled))):

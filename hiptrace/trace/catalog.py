@@ -155,6 +155,12 @@ class Rows(list[Row], Generic[Row]):
             index = self._indexes[row] = self.add(row)
         return index
 
+    def rename(self, index: int, row: Row) -> None:
+        """Replaces an interned row, unless the new one is there already. Both are then found at its index."""
+        if self._indexes.setdefault(row, index) == index:
+            self[index] = row
+            self.amended.add(index)
+
     def amend(self, index: int, **fields: Any) -> None:
         row = dataclasses.replace(self[index], **fields)
         if row != self[index]:

@@ -61,7 +61,7 @@ static bool add_hook(Plan *plan, Runtime *runtime, const Entry *entry, const cha
     if (hooks[index].target == target) return true;  // two names for one function
   if (plan->end_hook == MAX_HOOKS) return false;
   hooks[plan->end_hook++] = (Hook){.target = target, .entry = entry, .runtime = runtime, .suffix = suffix,
-                                   .always = entry->flags & (ALWAYS | REPLAYS)};
+                                   .always = entry->flags & (ALWAYS | REPLAYS | ALTERS_STREAM)};
   runtime->some_code = target;
   return true;
 }

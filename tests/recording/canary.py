@@ -23,6 +23,12 @@ def _is_entered(pid, threads):
     return True
 
 
+def _signal_all(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def _strike(tracer, canary, random, number):
     if random.random() < 0.25:
         time.sleep(random.uniform(0, 0.4))
@@ -37,9 +43,7 @@ def _strike(tracer, canary, random, number):
         with contextlib.suppress(OSError):
             tasks = Path(f"/proc/{tracer.pid}/task").iterdir()
             victims[:0] = [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
-    for pid in victims:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
+    _signal_all(victims, number)
     return victims
 
 
@@ -48,18 +52,22 @@ def attach_once(lab, random, strike=None):
     arguments = random.choice([[], ["registers"], [lab.runtime.sample("libalpha.so"), 2]])
     canary = lab.start(rig.built(CANARY), *arguments).ready()
     tracer = lab.hiptrace("attach", canary.pid, "--duration=0.05", "--force", "-qo", lab.output)
+    stopped = []
     if strike is None:
         tracer.finish()
     else:
         victims = _strike(tracer, canary, random, strike)
         if strike == signal.SIGSTOP and random.random() < 0.5:
             time.sleep(random.choice([0.05, 2.5]))  # The second is longer than the process waits.
-            for pid in victims:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGCONT)
+            _signal_all(victims, signal.SIGCONT)
             tracer.finish()
-        elif strike == signal.SIGKILL and random.random() < 0.5:
+        elif strike == signal.SIGSTOP:
+            stopped = victims
+        elif random.random() < 0.5:
             lab.hiptrace("attach", canary.pid, "--duration=0.05", "--force", "-qo", lab.output).finish()
-    assert canary.finish().output.startswith("intact"), canary.output
+    try:
+        assert canary.finish().output.startswith("intact"), canary.output
+    finally:
+        _signal_all(stopped, signal.SIGKILL)
     tracer.kill()
     return canary.output.strip()

@@ -25,8 +25,8 @@ def on(*runtimes):
 
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can do this")
-on_both = on(*rig.RUNTIMES)
-on_all = on(*rig.RUNTIMES, rig.HIP_7)
+on_all = on(*rig.RUNTIMES)
+on_exact = on(rig.HIP_6, rig.HIP_7)
 
 
 def wait_until(condition, what):
@@ -125,13 +125,17 @@ class Lab:
     def forget_packets(self):
         os.truncate(self.log, 0)
 
-    def _path(self, program):
-        return self.runtime.sample(program) if isinstance(program, str) and "/" not in program else program
+    def _words(self, program):
+        if program == PYTHON:
+            return self.runtime.host(program)
+        return [self.runtime.sample(program) if isinstance(program, str) and "/" not in program else program]
 
     def start(self, program, *arguments):
         errors_path = self.folder / f"errors-{len(self._children)}.txt"
         self._children.append(
-            Child([self._path(program), *arguments], self.folder, self.environment, errors_path, self.as_job)
+            Child(
+                [*self._words(program), *arguments], self.folder, self.environment, errors_path, self.as_job
+            )
         )
         return self._children[-1]
 
@@ -140,7 +144,7 @@ class Lab:
 
     def run(self, program, *arguments, options=()):
         self.output.unlink(missing_ok=True)
-        return self.hiptrace("run", "-o", self.output, *options, "--", self._path(program), *arguments)
+        return self.hiptrace("run", "-o", self.output, *options, "--", *self._words(program), *arguments)
 
     def record(self, program, *arguments, options=()):
         self.run(program, *arguments, options=options).finish()
@@ -188,7 +192,7 @@ class Lab:
     def assert_matches_log(self, recording):
         """Every kernel that the GPU ran is there once and timed; exactly, where the runtime allows."""
         errors_ns = recording.duration_errors_ns(self.kernel_commands())
-        if self.runtime == rig.HIP_6:
+        if self.runtime != rig.HIP_5:
             assert max(errors_ns) <= 10
         recording.assert_in_order()
         return errors_ns

@@ -13,7 +13,7 @@ import pytest
 
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import PYTHON, needs_root, on_all, on_both, sh, wait_until
+from tests.recording.lab import PYTHON, needs_root, on_all, sh, wait_until
 
 PTRACE_SEIZE = 0x4206
 # Each attach is the command itself in a process of its own, forked so that it need not import everything.
@@ -48,7 +48,7 @@ def test_a_cold_attach_names_what_was_made_long_before(lab):
     program.finish()
 
 
-@on_both
+@on_all
 def test_after_detach_the_gpu_gets_no_packet_of_ours(lab):
     def packets_of(program):
         lab.forget_packets()
@@ -73,7 +73,7 @@ def test_the_duration_detaches(lab):
     assert 0.1e9 < calls_ns.max() - calls_ns.min() < 1e9
 
 
-@on_both
+@on_all
 def test_a_process_that_loads_hip_after_the_attach(lab):
     library = lab.runtime.sample("libalpha.so")
     program = lab.start(PYTHON, rig.SAMPLES / "python" / "plugins.py").ready()
@@ -258,7 +258,7 @@ def test_200_attaches_under_load_leave_nothing_behind(lab):
     assert lab.recording().count(Status.TIMED) > 0 == lab.recording().count(Status.FAILED)
 
 
-@on_both
+@on_all
 def test_first_attaches_to_fresh_processes_under_load(lab):
     """Only a first attach rewrites code that threads are running."""
     del lab.environment["VGPU_LOG"]

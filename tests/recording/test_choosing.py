@@ -7,7 +7,7 @@ import pytest
 
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import on_both, wait_until
+from tests.recording.lab import on_all, wait_until
 
 
 def test_delay_leaves_out_the_start(lab):
@@ -28,7 +28,7 @@ def test_duration_leaves_out_the_end_and_the_program_goes_on(lab):
     assert [each.text for each in lab.recording().kernels] == ["tick"] * 10
 
 
-@on_both
+@on_all
 def test_other_kernels_than_the_chosen_are_counted_not_timed(lab):
     program = lab.run("steps", options=["--kernel", "^to.k"]).ready()
     program.step("tick=10", "tock=10", "sync")
@@ -46,7 +46,7 @@ def test_the_choice_of_kernels_sees_demangled_names(lab):
     assert [each.grid_x for each in recording.kernels if each.status == Status.TIMED] == [7]
 
 
-@on_both
+@on_all
 def test_no_timing_sends_the_gpu_nothing(lab):
     lab.start("steps", "tick=100", "sync").finish()
     untraced = len(rig.read_packets(lab.log))
@@ -56,7 +56,7 @@ def test_no_timing_sends_the_gpu_nothing(lab):
     assert len(rig.read_packets(lab.log)) == untraced
 
 
-@on_both
+@on_all
 def test_the_program_starts_and_stops_a_paused_recording(lab):
     window = ["start", "tock=3", "sync", "stop", "tick=5", "sync"]
     steps = ["tick=5", "start", "stop", *window, *window]
@@ -73,7 +73,7 @@ def test_a_recording_that_was_never_started_says_so(lab):
     assert "hipProfilerStart" in program.errors
 
 
-@on_both
+@on_all
 def test_an_overhead_budget_times_a_fair_sample_and_counts_all(lab):
     recording = lab.record("steps", *["tick=2000", "sync"] * 20, "tock", "sync", options=["--overhead", "1"])
     assert recording.count() == recording.count(Status.TIMED) + recording.count(Status.SAMPLED_OUT) == 40_001

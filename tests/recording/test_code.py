@@ -6,7 +6,7 @@ import pytest
 
 from hiptrace.trace.model import Kind, Status
 from tests import rig
-from tests.recording.lab import on_both
+from tests.recording.lab import on_all
 
 
 def source_of(event):
@@ -15,7 +15,7 @@ def source_of(event):
     return (rig.SAMPLES / name).read_text().splitlines()[event.site.line - 1]
 
 
-@on_both
+@on_all
 def test_a_launch_knows_its_own_line_and_not_the_stubs(lab):
     for kernel in lab.record("names", "all").kernels:
         assert f"<<<{kernel.grid_x}, 1>>>" in source_of(kernel)
@@ -51,7 +51,7 @@ def test_a_program_whose_file_was_deleted_before_the_attach(lab):
     lab.assert_matches_log(lab.detach(tracer))
 
 
-@on_both
+@on_all
 def test_kernel_resources_are_those_that_the_runtime_reports(lab):
     reported = [line.split() for line in lab.run("resources").finish().output.splitlines()]
     trace = lab.recording().trace
@@ -62,7 +62,7 @@ def test_kernel_resources_are_those_that_the_runtime_reports(lab):
     assert all(each.arch == "gfx90a" and each.sgprs > 0 and each.wave_size == 64 for each in trace.resources)
 
 
-@on_both
+@on_all
 def test_a_modules_kernel_has_resources_too(lab):
     trace = lab.record("launches", "module").trace
     [resources] = trace.resources_of(trace.ops[trace.ops["kind"] == Kind.KERNEL])

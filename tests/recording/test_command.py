@@ -13,7 +13,7 @@ import pytest
 from hiptrace.trace import frames
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import on_both, sh
+from tests.recording.lab import on, on_all, sh
 
 
 def files_made(lab):
@@ -111,7 +111,7 @@ def test_a_program_that_launches_nothing_says_so(lab):
     assert "launch" in lab.record("steps", "sync").notes
 
 
-@on_both
+@on(rig.HIP_5, rig.HIP_6)  # HIP 7 comes without the layer below it.
 @pytest.mark.skipif(Path("/dev/kfd").exists(), reason="this machine has an AMD GPU")
 def test_a_real_runtime_with_no_gpu(lab):
     lab.configure(LD_LIBRARY_PATH=rig.BUILD / "conda" / "lib" if lab.runtime == rig.HIP_6 else "")

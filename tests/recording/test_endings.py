@@ -8,7 +8,7 @@ import pytest
 
 from hiptrace.trace.model import Kind, Status
 from tests import rig
-from tests.recording.lab import on_both, sh, wait_until
+from tests.recording.lab import on_all, sh, wait_until
 
 RING_RECORDS = 1 << 19
 
@@ -39,7 +39,7 @@ def recorder_of(tracer):
     return recorder
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize(
     ("step", "status"),
     [("raise=9", -9), ("segfault", -11), ("abort", -6), ("_exit=3", 3), ("raise=15", -15)],
@@ -51,13 +51,13 @@ def test_the_program_dies_with_a_kernel_in_flight(lab, step, status):
     assert_hang_is_shown(lab, program.finish(status))
 
 
-@on_both
+@on_all
 def test_kernels_that_were_waited_for_are_timed_though_the_program_ends_at_once(lab):
     """As every worker that multiprocessing forks does."""
     lab.assert_matches_log(lab.record("steps", "tick=20", "sync", "_exit=0"))
 
 
-@on_both
+@on_all
 def test_every_launch_that_returned_before_a_sigkill_is_kept(lab):
     lab.run("steps", "flood=50000", "raise=9").finish(-9)
     recording = lab.recording()
@@ -107,7 +107,7 @@ def test_a_scheduler_terminates_the_whole_group(lab):
     assert_hang_is_shown(lab, program.finish(-15))
 
 
-@on_both
+@on_all
 def test_a_wait_that_never_returned_is_shown(lab):
     program = start_hanging(lab)
     program.send("sync")
@@ -117,7 +117,7 @@ def test_a_wait_that_never_returned_is_shown(lab):
     assert "hipStreamSynchronize" in program.errors.partition("had not returned")[2]
 
 
-@on_both
+@on_all
 def test_a_kernel_that_never_ends_does_not_block_detach(lab):
     program = lab.start("steps").ready()
     tracer = lab.attach(program.pid)
@@ -146,7 +146,7 @@ def test_the_stop_signal_ends_the_recording_and_not_the_program(lab):
     assert lab.recording().names() == {"tick": 10}
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize("by", ["run", "attach"])
 def test_hiptrace_is_killed(lab, by):
     program = (lab.run if by == "run" else lab.start)("steps").ready()

@@ -11,7 +11,7 @@ from hiptrace.capture import listing
 from hiptrace.trace.model import Kind, Status
 from hiptrace.trace.reader import read_trace
 from tests import rig
-from tests.recording.lab import PYTHON, needs_root, on_both, sh, wait_until
+from tests.recording.lab import PYTHON, needs_root, on_all, sh, wait_until
 from tests.recording.recording import Recording
 
 
@@ -51,7 +51,7 @@ def test_a_background_process_that_uses_no_gpu_is_not_waited_for(lab):
     assert program.process.wait(30) == 0 and "waiting" not in program.errors
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize("by", ["run", "attach"])
 def test_a_main_thread_that_has_ended(lab, by):
     lab.configure(MAIN_THREAD_ENDS=1)

@@ -6,7 +6,7 @@ import pytest
 
 from hiptrace.trace.model import Kind, Method, Status
 from tests import rig
-from tests.recording.lab import on
+from tests.recording.lab import on, on_exact
 
 
 def contents(recording):
@@ -25,6 +25,7 @@ LINEAR = ["first", "second", "third"]
 SHAPES = {"linear": LINEAR, "branched": ["first", "second", "second", "third"], "mixed": ["first", "third"]}
 
 
+@on_exact
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("by", ["run", "attach"])
 def test_every_kernel_of_a_graph_is_there_once(lab, shape, by):
@@ -43,18 +44,21 @@ def test_every_kernel_of_a_graph_is_there_once(lab, shape, by):
     assert len(recording.of(Kind.COPY)) == len(recording.of(Kind.FILL)) == inner_work
 
 
+@on_exact
 def test_launches_between_replays_are_not_counted_twice(lab):
     recording = lab.record("graphs", *["outside=3", "linear=2"] * 20, "sync")
     lab.assert_matches_log(recording)
     assert contents(recording) == [LINEAR] * 40
 
 
+@on_exact
 def test_an_updated_graph_shows_its_new_kernel(lab):
     recording = lab.record("graphs", "linear=2", "sync", "update", "linear=2", "sync")
     lab.assert_matches_log(recording)
     assert contents(recording) == [LINEAR] * 2 + [["first", "replacement", "third"]] * 2
 
 
+@on_exact
 def test_replays_that_nobody_waits_for(lab):
     program = lab.run("graphs").ready()
     program.step("linear=10")
@@ -64,7 +68,7 @@ def test_replays_that_nobody_waits_for(lab):
     assert contents(lab.recording()) == [LINEAR] * 1010
 
 
-@on(rig.HIP_5, rig.HIP_7)
+@on(rig.HIP_5)
 def test_a_replay_whose_inside_cannot_be_seen_is_one_slice(lab):
     program = lab.run("graphs", "linear=20", "sync").finish()
     recording = lab.recording()
@@ -73,11 +77,11 @@ def test_a_replay_whose_inside_cannot_be_seen_is_one_slice(lab):
         each.duration_ns for each in recording.of(Kind.REPLAY) if each.status == Status.TIMED
     )
     assert len(durations_ns) == 20 and durations_ns[0] > 89_000
-    if lab.runtime == rig.HIP_5:  # Later runtimes end a replay with a barrier that waits for the host.
-        assert durations_ns[10] == pytest.approx(90_000, abs=2000)
+    assert durations_ns[10] == pytest.approx(90_000, abs=2000)
     assert "20 replays whose inside was not seen" in program.errors
 
 
+@on_exact
 @pytest.mark.parametrize("ending", ["detach", "kill", "pause"])
 def test_a_graph_replays_soundly_once_it_is_no_longer_recorded(lab, ending):
     """While it reports activity, HIP 6.3 writes a signal into a graph's packets and leaves it there."""
@@ -94,6 +98,7 @@ def test_a_graph_replays_soundly_once_it_is_no_longer_recorded(lab, ending):
     program.finish()
 
 
+@on_exact
 def test_another_profiler_that_came_first_keeps_its_records(lab):
     program = lab.run("graphs", "profiler=1", "linear=10", "outside=5", "sync", "reported=35").finish()
     assert program.output == "35\n"
@@ -102,6 +107,7 @@ def test_another_profiler_that_came_first_keeps_its_records(lab):
     assert recording.names()["outside"] == 5
 
 
+@on_exact
 def test_another_profiler_that_comes_later_gets_the_slot_and_keeps_it_after_detach(lab):
     program = lab.start("graphs").ready()
     tracer = lab.attach(program.pid)
@@ -112,6 +118,7 @@ def test_another_profiler_that_comes_later_gets_the_slot_and_keeps_it_after_deta
     assert program.step("linear=10", "sync", "reported=60") == ["60"]
 
 
+@on_exact
 def test_the_inside_is_seen_again_once_the_other_profiler_has_left(lab):
     recording = lab.record(
         "graphs", "profiler=1", "linear", "sync", "reported=3", "profiler=0", "linear=5", "sync"

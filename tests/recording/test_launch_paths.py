@@ -6,7 +6,7 @@ import pytest
 
 from hiptrace.trace.model import Kind, Status
 from tests import rig
-from tests.recording.lab import on_all, on_both
+from tests.recording.lab import on, on_all
 
 IN_5 = {
     "chevrons": "hipLaunchKernel",
@@ -61,7 +61,7 @@ def test_no_path_changes_what_the_gpu_runs(lab):
     assert ran() == untraced
 
 
-@on_both
+@on(rig.HIP_5, rig.HIP_6)  # HIP 7.2 refuses any device but the current one.
 @pytest.mark.parametrize("path", ["multi_device", "cooperative_multi_device"])
 def test_a_launch_on_several_devices_is_a_kernel_on_each(lab, path):
     lab.configure(VGPU_COUNT=2)
@@ -70,7 +70,7 @@ def test_a_launch_on_several_devices_is_a_kernel_on_each(lab, path):
     lab.assert_matches_log(recording)
 
 
-@on_both
+@on_all
 def test_the_special_streams_are_told_apart(lab):
     own, null, thread, spt = lab.record("launches", "chevrons", "null_stream", "thread_stream", "spt").kernels
     assert [each.stream.is_null for each in (own, null, thread, spt)] == [False, True, False, False]
@@ -78,7 +78,7 @@ def test_the_special_streams_are_told_apart(lab):
     assert own.stream != thread.stream == spt.stream
 
 
-@on_both
+@on_all
 def test_a_module_load_is_recorded(lab):
     [load] = lab.record("launches", "module").of(Kind.LOAD)
     assert (load.api.mangled, load.status) == ("hipModuleLoad", Status.DONE)

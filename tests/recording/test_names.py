@@ -7,12 +7,12 @@ import pytest
 
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import PYTHON, on_both
+from tests.recording.lab import PYTHON, on_all
 
 PLUGINS = rig.SAMPLES / "python" / "plugins.py"
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize("program", ["names", "names-stripped", "names-no-pie"])
 @pytest.mark.parametrize("by", ["run", "attach"])
 def test_every_kernel_has_the_name_that_the_gpu_saw(lab, program, by):
@@ -33,7 +33,7 @@ def test_every_kernel_has_the_name_that_the_gpu_saw(lab, program, by):
     assert len(name_of[11].mangled) > 4096 and "748, 749>" in name_of[11].full
 
 
-@on_both
+@on_all
 def test_a_handle_reused_after_dlclose_gets_its_new_name(lab):
     alpha, omega = lab.runtime.sample("libalpha.so"), lab.runtime.sample("libomega.so")
     program = lab.run(PYTHON, PLUGINS).ready()
@@ -45,7 +45,7 @@ def test_a_handle_reused_after_dlclose_gets_its_new_name(lab):
     lab.assert_matches_log(lab.recording())
 
 
-@on_both
+@on_all
 def test_a_runtime_loaded_late_from_a_private_folder(lab):
     """As a PyTorch wheel brings its own."""
     private = shutil.copytree(lab.runtime.libraries, lab.folder / "wheel", symlinks=False, copy_function=link)
@@ -71,7 +71,7 @@ def test_two_copies_of_the_runtime_in_one_process(lab):
     assert lab.recording().names() == {"alpha": 6, "omega": 3}
 
 
-@on_both
+@on_all
 def test_a_library_that_starts_hip_while_it_is_loaded_is_not_held_up(lab):
     library = lab.runtime.sample("libeager.so")
     program = lab.run(PYTHON, PLUGINS).ready()

@@ -11,7 +11,7 @@ from hiptrace.capture import processes
 from hiptrace.trace.model import Kind, Status
 from tests import rig
 from tests.recording.canary import CANARY, attach_once
-from tests.recording.lab import ARMED, PYTHON, on, on_both, wait_until
+from tests.recording.lab import ARMED, PYTHON, on, on_all, wait_until
 
 UNBLOCKABLE = {signal.SIGKILL, signal.SIGSTOP}
 
@@ -48,7 +48,7 @@ def marks(pid):
     return descriptors, status["SigCgt"], status["SigIgn"]
 
 
-@on_both
+@on_all
 def test_a_detach_leaves_one_thread_that_takes_no_signal_and_no_descriptor(lab):
     program = lab.start("habits").ready()
     program.step("tick")

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from hiptrace.trace.model import Kind, Status
+from tests.recording.lab import on_exact
 
 OLD, NEW = "libroctx64.so.4", "librocprofiler-sdk-roctx.so.1"
 
@@ -25,6 +26,7 @@ def launched_in(recording, span):
     ]
 
 
+@on_exact  # HIP 7 comes with the real libroctx64.
 @pytest.mark.parametrize("library", [OLD, NEW])
 def test_nested_ranges_that_open_before_hip_starts(lab, library):
     steps = ["push=1", "inside", "push=2", "inside=2", "mark", "pop", "pop", "outside", "sync"]

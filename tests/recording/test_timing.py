@@ -7,7 +7,13 @@ import pytest
 
 from hiptrace.trace.model import Method, Status
 from tests import rig
-from tests.recording.lab import on, on_all, on_both
+from tests.recording.lab import on, on_all, on_exact
+
+METHODS = {
+    rig.HIP_5: {Method.MARKERS, Method.CHAINED},
+    rig.HIP_6: {Method.BOUND},
+    rig.HIP_7: {Method.ACTIVITY},
+}
 
 
 def start_errors_ns(lab, recording):
@@ -22,13 +28,13 @@ def start_errors_ns(lab, recording):
 def test_durations_on_busy_and_idle_streams(lab, steps):
     recording = lab.record("steps", *steps.split(), "sync")
     assert median(lab.assert_matches_log(recording)) <= 500
-    allowed = {Method.BOUND} if lab.runtime == rig.HIP_6 else {Method.MARKERS, Method.CHAINED, Method.AT_MOST}
-    others = [each.method for each in recording.kernels if each.method not in allowed]
+    others = [each.method for each in recording.kernels if each.method not in METHODS[lab.runtime]]
     # A thread that loses its CPU before the end marker gets an upper bound, which must stay rare.
-    assert set(others) <= ({Method.AT_MOST} if lab.runtime != rig.HIP_6 else set())
+    assert set(others) <= ({Method.AT_MOST} if lab.runtime == rig.HIP_5 else set())
     assert len(others) < 0.05 * recording.count()
 
 
+@on_exact
 @pytest.mark.parametrize("steps", ["tick=5000", "idle=2000", "module=5000"])
 def test_bound_events_add_next_to_no_packets(lab, steps):
     lab.start("steps", steps, "sync").finish()
@@ -38,19 +44,19 @@ def test_bound_events_add_next_to_no_packets(lab, steps):
     assert len(rig.read_packets(lab.log)) - untraced <= 0.05 * recording.count(Status.TIMED)
 
 
-@on(rig.HIP_5, rig.HIP_7)
+@on(rig.HIP_5)
 def test_the_bias_of_markers_is_measured_not_assumed(lab):
     lab.configure(VGPU_BARRIER_NS=4200)
     assert median(lab.assert_matches_log(lab.record("steps", "tick=1000", "sync"))) <= 500
 
 
-@on_both
+@on_all
 def test_kernels_lie_where_they_ran(lab):
     recording = lab.record("steps", "idle=300", "tick=300", "sync")
     assert median(start_errors_ns(lab, recording)) < 20_000
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize("ppm", [-2000, 2000])
 def test_a_drifting_clock_is_followed(lab, ppm):
     """In these 4 s the clocks part by 8 ms, as real ones do in some minutes."""
@@ -60,6 +66,7 @@ def test_a_drifting_clock_is_followed(lab, ppm):
     assert median(start_errors_ns(lab, recording)[-50:]) < 500_000
 
 
+@on_exact
 def test_a_long_kernel_keeps_its_duration_to_a_floats_precision(lab):
     slow, *ticks = lab.record("steps", "slow=1500", "tick=20", "sync").kernels
     assert slow.duration_ns == pytest.approx(1.5e9, abs=250)
@@ -68,7 +75,7 @@ def test_a_long_kernel_keeps_its_duration_to_a_floats_precision(lab):
     )
 
 
-@on_both
+@on_all
 def test_threads_streams_and_devices(lab):
     lab.configure(VGPU_COUNT=2)
     recording = lab.record("steps", "threads=500", "streams=40", "device=1", "tock=30", "sync")
@@ -85,7 +92,7 @@ def test_threads_streams_and_devices(lab):
     assert lab.runtime.version[:3] in recording.trace.processes[0].runtime
 
 
-@on_both
+@on_all
 def test_results_arrive_though_the_program_never_synchronises(lab):
     program = lab.run("steps").ready()
     program.step("tick=400")
@@ -93,13 +100,13 @@ def test_results_arrive_though_the_program_never_synchronises(lab):
     program.finish()
 
 
-@on_both
+@on_all
 def test_work_in_flight_at_exit_is_collected(lab):
     recording = lab.record("steps", "slow=100", "tick=50")
     assert recording.names() == {"slow": 1, "tick": 50}
 
 
-@on_both
+@on_all
 def test_a_launch_never_waits_for_the_gpu(lab):
     program = lab.run("steps").ready()
     program.step("endless", "tick=300", "module=100")
@@ -108,17 +115,25 @@ def test_a_launch_never_waits_for_the_gpu(lab):
     assert lab.recording().names(Status.UNFINISHED) == {"endless": 1, "tick": 300, "from_module": 100}
 
 
-@on_both
+@on_all
 def test_a_device_reset_is_survived(lab):
     recording = lab.record("steps", *["tick=50", "sync", "reset", "tock=20", "sync", "reset"] * 2)
     lab.assert_matches_log(recording)
 
 
-@on_both
+@on_all
 def test_the_demo(lab):
     program = lab.run("demo").finish()
     recording = lab.recording()
-    if lab.runtime == rig.HIP_6:
+    if lab.runtime != rig.HIP_5:
         lab.assert_matches_log(recording)
     assert "matmul" in program.errors and "modelled" in program.errors and "hiptrace view" in program.errors
     assert f"launched {recording.count()} = timed {recording.count()} + failed 0" in program.errors
+
+
+@on_exact
+@pytest.mark.parametrize("churn", ["churn", "churn_threads", "churn_graphs"])
+def test_streams_that_end_before_their_work_is_reported(lab, churn):
+    del lab.environment["VGPU_LOG"]
+    recording = lab.record("stress", "burst=500", "capture", churn, "progress=15")
+    assert recording.count(Status.TIMED) == recording.count() > 15 * 500

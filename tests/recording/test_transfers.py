@@ -5,16 +5,16 @@ from statistics import median
 import pytest
 
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import COPY_NAMES, Direction, HostMemory, Kind, Status
+from hiptrace.trace.model import COPY_NAMES, Direction, HostMemory, Kind, Method, Status
 from tests import rig
-from tests.recording.lab import on_both
+from tests.recording.lab import on_all, on_exact
 
 MIB = 1 << 20
 UP, DOWN, ACROSS = Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST, Direction.DEVICE_TO_DEVICE
 PINNED, PAGEABLE, NO_HOST = HostMemory.PINNED, HostMemory.PAGEABLE, HostMemory.UNKNOWN
 
 
-@on_both
+@on_all
 def test_copies(lab):
     assert lab.run("transfers", "copies").finish().output == "1048576 bytes came back\n"
     copies = lab.recording().of(Kind.COPY)
@@ -38,21 +38,29 @@ def test_copies(lab):
     assert all(each.status == Status.TIMED and each.text == COPY_NAMES[each.direction] for each in copies)
 
 
-@on_both
+@on_all
 def test_a_copy_between_devices_counts_once(lab):
     lab.configure(VGPU_COUNT=2)
     [copy] = lab.record("transfers", "peer").of(Kind.COPY)
     assert (copy.api.mangled, copy.bytes, copy.direction) == ("hipMemcpyPeerAsync", 14 * MIB, ACROSS)
 
 
-@on_both
+@on_all
 def test_the_bandwidth_of_copies_is_the_gpus(lab):
     copies = lab.record("transfers", "uploads=20").of(Kind.COPY)
     true_ns = median(each.duration_ns for each in rig.read_packets(lab.log) if each.kind == "copy")
     assert median(each.duration_ns for each in copies) == pytest.approx(true_ns, rel=0.02)
 
 
-@on_both
+@on_exact
+def test_copies_take_their_time_from_the_runtimes_records(lab):
+    copies = lab.record("transfers", "uploads=20").of(Kind.COPY)
+    assert {each.method for each in copies} == {Method.ACTIVITY}
+    true_ns = [each.duration_ns for each in rig.read_packets(lab.log) if each.kind == "copy"]
+    assert [each.duration_ns for each in copies] == pytest.approx(true_ns, abs=10)
+
+
+@on_all
 def test_fills(lab):
     recording = lab.record("transfers", "fills")
     assert [(each.api.mangled, each.bytes, each.status) for each in recording.of(Kind.FILL)] == [
@@ -65,7 +73,7 @@ def test_fills(lab):
     assert recording.kernels == []
 
 
-@on_both
+@on_all
 def test_waits_last_until_the_work_that_they_wait_for_has_ended(lab):
     recording = lab.record("transfers", "waits")
     waits, kernels = recording.of(Kind.WAIT), recording.kernels
@@ -82,7 +90,7 @@ def test_waits_last_until_the_work_that_they_wait_for_has_ended(lab):
     assert kernels[2].duration_ns == pytest.approx(100e6, rel=0.01)
 
 
-@on_both
+@on_all
 def test_allocations_and_their_frees(lab):
     program = lab.run("transfers", "memory").finish()
     recording = lab.recording()
@@ -111,7 +119,7 @@ def test_a_free_of_memory_from_before_the_attach(lab):
     assert (free.parent, free.status) == (NONE, Status.DONE)
 
 
-@on_both
+@on_all
 def test_a_failed_call_carries_its_errors_name(lab):
     program = lab.run("transfers", "too_much").finish()
     failed = lab.recording().of(Kind.ALLOC)[-1]

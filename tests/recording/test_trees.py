@@ -8,7 +8,7 @@ import pytest
 
 from hiptrace.trace.reader import read_trace
 from tests import rig
-from tests.recording.lab import PYTHON, on_both, sh
+from tests.recording.lab import PYTHON, on, on_all, sh
 from tests.recording.recording import Recording
 
 WORKERS = rig.SAMPLES / "python" / "workers.py"
@@ -19,7 +19,7 @@ def counts_by_process(recording):
     return sorted(Counter(each.process for each in recording.kernels).values())
 
 
-@on_both
+@on_all
 def test_a_shell_script(lab):
     steps = lab.runtime.sample("steps")
     recording = lab.record(
@@ -46,14 +46,14 @@ def test_workers_forked_after_hip_was_loaded_but_not_yet_used(lab):
     assert counts_by_process(recording) == [10, 20, 30]
 
 
-@on_both
+@on_all
 def test_data_loaders_forked_after_the_gpu_was_used(lab):
     recording = lab.record(PYTHON, WORKERS, "loader", lab.runtime.sample("libalpha.so"))
     lab.assert_matches_log(recording)
     assert len(recording.trace.processes) == 1
 
 
-@on_both
+@on_all
 def test_a_forked_child_runs_its_exit_handlers(lab):
     program = lab.run("steps", "tick=10", "sync", "fork", "tick=10", "sync").finish()
     assert program.output == f"child status {7 << 8}\n"
@@ -155,10 +155,10 @@ def trace_one_step(lab, by, command, step):
 
 def assert_has_the_logs_first(lab, recording, count):
     errors_ns = recording.duration_errors_ns(rig.read_kernels(lab.log)[:count])
-    assert lab.runtime != rig.HIP_6 or max(errors_ns) <= 10
+    assert lab.runtime == rig.HIP_5 or max(errors_ns) <= 10
 
 
-@on_both
+@on(rig.HIP_5, rig.HIP_6)  # Java does not start under another loader, which HIP 7 needs here.
 @pytest.mark.parametrize("by", ["run", "attach"])
 def test_a_jvm_that_compiles_its_kernels(lab, by):
     folder = lab.runtime.sample("Kernels.class").parent

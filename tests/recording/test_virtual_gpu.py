@@ -8,10 +8,10 @@ from itertools import pairwise
 import psutil
 
 from tests import rig
-from tests.recording.lab import on_both
+from tests.recording.lab import on_all
 
 
-@on_both
+@on_all
 def test_a_kernel_lasts_a_microsecond_a_block_on_the_boot_clock(lab):
     began_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     lab.start("steps", "tick=3", "sync").finish()
@@ -24,12 +24,12 @@ def test_a_kernel_lasts_a_microsecond_a_block_on_the_boot_clock(lab):
     assert began_ns < kernels[0].start_ns < kernels[-1].end_ns < time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
-@on_both
+@on_all
 def test_its_name_says_that_times_are_modelled(lab):
     assert "modelled" in lab.start("demo").finish().output
 
 
-@on_both
+@on_all
 def test_copies_move_their_bytes_at_the_modelled_bandwidth(lab):
     assert lab.start("transfers", "copies").finish().output == "1048576 bytes came back\n"
     lab.forget_packets()
@@ -45,7 +45,7 @@ def test_the_log_is_whole_when_processes_share_it_and_are_killed(lab):
     assert Counter(each.pid for each in rig.read_kernels(lab.log)) == {each.pid: 5000 for each in programs}
 
 
-@on_both
+@on_all
 def test_its_memory_is_flat(lab):
     del lab.environment["VGPU_LOG"]
     program = lab.start("steps").ready()

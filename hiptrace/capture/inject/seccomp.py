@@ -22,6 +22,7 @@ _NEW_THREAD_FLAGS, _PR_SET_NAME, _PR_GET_NAME, _FUTEX_WAIT_PRIVATE = 0x3D0F00, 1
 _NEEDED: list[tuple[Syscall, *tuple[int, ...]]] = [
     (Syscall.MMAP, 0, 4096, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE),
     (Syscall.MMAP, 0, 4096, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED),
+    (Syscall.PROCESS_VM_READV,),
     (Syscall.CLONE, _NEW_THREAD_FLAGS),
     (Syscall.PRCTL, _PR_SET_NAME),
     (Syscall.PRCTL, _PR_GET_NAME),

@@ -1,0 +1,69 @@
+#include "reporter.h"
+
+#include <unistd.h>
+
+#include "activity.h"
+#include "collector.h"
+
+#define POLL_US 20
+#define MAX_WAIT_NS 2000000000
+// The runtime's thread takes what is due in no fixed order, so only the second host function is surely behind it all.
+#define ROUNDS 2
+
+int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *library);
+extern void *__dso_handle;
+
+static _Atomic uintptr_t last_sent, last_reached;
+
+static void reach(void *number) {
+  if ((uintptr_t)number > last_reached) last_reached = (uintptr_t)number;
+}
+
+// A device with which to reach the runtime's thread, or NULL if there is no need to.
+static Device *device_at_risk(Runtime *runtime) {
+  if (!collector_is_running() || !activity_may_be_reported(runtime)) return NULL;
+  for (size_t index = 0; index < MAX_DEVICES && runtime->devices[index]; index++)
+    if (runtime->devices[index]->context) return runtime->devices[index];
+  return NULL;
+}
+
+// Host functions run on that thread. They go to our stream, since one of the program's could wait for the null stream.
+static void catch_up(Device *device, void *ending_stream) {
+  Runtime *runtime = device->runtime;
+  int mode = RELAXED_CAPTURE, status = 0;
+  runtime->exchange_capture_mode(&mode);
+  if (ending_stream && !runtime->is_capturing(ending_stream, &status) && !status)
+    runtime->synchronize_stream(ending_stream);
+  void *stream = clock_stream(device);
+  int64_t deadline_ns = now_ns() + MAX_WAIT_NS;
+  for (int round = 0; stream && round < ROUNDS; round++) {
+    uintptr_t number = ++last_sent;
+    if (runtime->launch_host_function(stream, reach, (void *)number)) break;
+    while (last_reached < number && now_ns() < deadline_ns) usleep(POLL_US);
+  }
+  runtime->exchange_capture_mode(&mode);
+}
+
+void reporter_before_destroy(const Call *call, void *stream) {
+  Device *device = stream > PER_THREAD_STREAM ? device_at_risk(call->runtime) : NULL;
+  if (device) catch_up(device, stream);
+}
+
+void reporter_catch_up(Runtime *runtime) {
+  Device *device = device_at_risk(runtime);
+  if (device) catch_up(device, NULL);
+}
+
+static void on_thread_exit(void *runtime) {
+  bool was_ours = this_thread.is_ours;
+  this_thread.is_ours = true;
+  reporter_catch_up(runtime);
+  this_thread.is_ours = was_ours;
+}
+
+void reporter_before_thread_exit(Runtime *runtime) {
+  if (!runtime->has_activity || this_thread.has_own_stream) return;
+  this_thread.has_own_stream = true;
+  // These run newest first, and the runtime has registered its own by now.
+  __cxa_thread_atexit_impl(on_thread_exit, runtime, &__dso_handle);
+}
