@@ -13,7 +13,7 @@ import pytest
 from hiptrace.trace import frames
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import on, on_all, sh
+from tests.recording.lab import on, sh
 
 
 def files_made(lab):
