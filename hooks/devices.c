@@ -22,9 +22,13 @@ static Device *find_device(Runtime *runtime, uintptr_t context) {
   return NULL;
 }
 
-static Device *free_device(Runtime *runtime) {
+// An id stays with its GPU, because the recorder may not yet have read the events that carry it.
+static Device *free_device(Runtime *runtime, int ordinal) {
   static uint8_t last_id;
-  Device *device = find_device(runtime, 0);
+  Device *device = NULL;
+  for (size_t index = 0; !device && index < MAX_DEVICES && runtime->devices[index]; index++)
+    if (!runtime->devices[index]->context && runtime->devices[index]->info.ordinal == ordinal)
+      device = runtime->devices[index];
   for (size_t index = 0; !device && index < MAX_DEVICES && last_id < UINT8_MAX; index++) {
     if (runtime->devices[index]) continue;
     if (!(device = calloc(1, sizeof *device))) break;
@@ -42,7 +46,7 @@ static Device *add_device(Runtime *runtime, uintptr_t context) {
   runtime->platform->describe_device(runtime, context, &info);
   pthread_mutex_lock(&table_lock);
   Device *device = find_device(runtime, context);
-  if (!device && (device = free_device(runtime))) {
+  if (!device && (device = free_device(runtime, info.ordinal))) {
     device->info = info;
     device->announced_edition = 0;
     device->context = context;

@@ -29,6 +29,7 @@ typedef struct Timer {
     bool is_bound, has_start, is_ordered;
     bool is_chained;  // nothing untimed lies between it and the work before it
     bool has_task_reported;
+    bool is_staged;  // a copy that the host may carry through a buffer
     uint16_t graph_updates;
     uint32_t question_count, promise_count, reported_commands, graph_slot;
   } use;
@@ -42,7 +43,7 @@ typedef struct Timer {
 
 struct Device {
   Runtime *runtime;
-  _Atomic uintptr_t context;  // 0 once the context is gone, and then the slot is free for another
+  _Atomic uintptr_t context;  // 0 once the context is gone, and then the slot is free for the same GPU's next
   _Atomic uint32_t life;      // counts those ends
   _Atomic uint32_t announced_edition;
   uint8_t id;

@@ -37,6 +37,7 @@ static void transfer(Call *call, uint8_t kind) {
   call->result = 1;  // not accepted yet, so only sizes that are plain arguments are read
   event->bytes = call_size_bytes(call);
   work_begin(call, &work);
+  if (work.timer) work.timer->use.is_staged = event->host_memory == HOSTMEMORY_PAGEABLE;
   activity_tag(work.timer, NULL);
   forward_timed(call);
   work_end(call, &work);

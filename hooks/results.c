@@ -215,6 +215,8 @@ bool results_collect(Timer *timer, int64_t now) {
   if (!status && was_tagged) {
     interval = from_reports(timer, end_ns, now, &gpu_minus_report_ns);
     activity_judge(timer, interval.method);
+    // HIP 7 ends such a record only once the host has done its part.
+    if (interval.method && timer->use.is_staged && device->runtime->bound_needs_report) interval.method = METHOD_AT_MOST;
   }
   bool has_own_duration = timer->use.is_bound && !device->runtime->bound_needs_report;
   if (!status && !interval.method && !(has_own_duration && from_bound(timer, end_ns, &interval)))

@@ -40,6 +40,7 @@ enum {
   FACT_IMAGE,        // ; a loaded module's bytes
   FACT_IMAGE_FILE,   // ; a loaded module's path
   FACT_NOTE,         // ; a sentence for the user
+  FACT_STREAM_END,   // handle
 };
 
 // Its position in the ring is its ticket, by which its return and result find it. An id of 0 means none.

@@ -167,5 +167,6 @@ void on_destroy_stream(Call *call) {
   if (stream && stream->marker_count && platform->release_markers && !stream_is_capturing(call, stream, pointer_at(call, 1)))
     platform->release_markers(call, stream->device, pointer_at(call, 1), stream->marker_count);
   if (stream) stream->epoch = 0;
+  ring_put_fact(ring, call->epoch, (Fact){FACT_STREAM_END, .numbers = {(int64_t)call->argument[1]}}, NULL, 0);
   forward(call);
 }

@@ -56,6 +56,15 @@ int main(int argc, char** argv) {
     {"pause", [](long) { CHECK(roctx("roctxProfilerPause", uint64_t{0})); }},
     {"resume", [](long) { CHECK(roctx("roctxProfilerResume", uint64_t{0})); }},
     {"name_stream", [&](long) { CHECK(roctx("roctxNameHipStream", "uploads", stream = new_stream())); }},
+    {"named_streams", [](long count) {
+      for (long number = 0; number < count; number++) {
+        const hipStream_t brief = new_stream();
+        CHECK(roctx("roctxNameHipStream", ("s" + std::to_string(number)).c_str(), brief));
+        inside<<<10, 64, 0, brief>>>();
+        CHECK(hipStreamDestroy(brief));
+        fprintf(stderr, "handle %p\n", static_cast<void*>(brief));
+      }
+    }},
     {"inside", [&](long count) { while (count--) inside<<<10, 64, 0, stream>>>(); }},
     {"outside", [&](long count) { while (count--) outside<<<10, 64, 0, stream>>>(); }},
     {"sync", [](long) { CHECK(hipDeviceSynchronize()); }},

@@ -118,7 +118,7 @@ class Summary:
     attached_late: list[str]
     adjusted_times: int
     upper_bounds: int
-    """Timed work whose end marker came late."""
+    """Timed work whose duration may include time on the host."""
     notes: list[str]
 
 

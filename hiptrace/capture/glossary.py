@@ -93,6 +93,10 @@ class Glossary:
             self._stream_at[handle] = self._add_stream(number, device_id, name, bool(is_null), bool(blocking))
         elif what == Fact.STREAM_NAME:
             self._name_stream(number, text)
+        elif what == Fact.STREAM_END:
+            # The next stream may get the same handle.
+            self._stream_at.pop(number, None)
+            self._stream_names.pop(number, None)
         elif what == Fact.RUNTIME:
             known = catalog.processes[self.process].runtime
             runtimes = dict.fromkeys([*filter(None, known.split(", ")), text])

@@ -34,6 +34,7 @@ class Fact(IntEnum):
     IMAGE = 9
     IMAGE_FILE = 10
     NOTE = 11
+    STREAM_END = 12
 
 
 def _struct(size: int, **fields: tuple[int, Any]) -> np.dtype[np.void]:

@@ -191,7 +191,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
         adjusted = count(summary.adjusted_times, "GPU time")
         yield f"Adjusted to follow their launch and their stream's order: {adjusted}."
     if summary.upper_bounds:
-        yield f"Upper bounds, because the thread was held up: {count(summary.upper_bounds, 'duration')}."
+        yield f"Upper bounds, which may include time on the host: {count(summary.upper_bounds, 'duration')}."
     if summary.modelled:
         yield MODELLED
     yield from summary.notes

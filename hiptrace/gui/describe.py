@@ -39,7 +39,7 @@ _METHODS = {
     Method.MARKERS: "events before and after",
     Method.CHAINED: "an event after, chained",
     Method.ACTIVITY: "the runtime's own record",
-    Method.AT_MOST: "a late event, so it may have been shorter",
+    Method.AT_MOST: "a loose bound, so it may have been shorter",
     Method.IMPORTED: "another tool",
 }
 _STATUSES = {

@@ -70,7 +70,7 @@ class Method(IntEnum):
     """Markers, with no start marker of its own."""
     ACTIVITY = 4
     AT_MOST = 5
-    """Markers, but the thread was held up before the end marker, so the work may have ended sooner."""
+    """It may include time on the host, such as that of a thread held up before the end marker."""
     IMPORTED = 6
 
 

@@ -80,6 +80,14 @@ def test_pause_and_resume(lab):
     assert hole.paused and recording.kernels[0].call_end_ns <= hole.start_ns < hole.end_ns
 
 
+def test_streams_that_share_a_handle_keep_their_own_names(lab):
+    lab.configure(ROCTX_LIBRARY=NEW)
+    program = lab.run("ranges", "named_streams=20").finish()
+    handles = {line for line in program.errors.splitlines() if line.startswith("handle ")}
+    assert 0 < len(handles) < 20, "no handle was reused, so this test shows nothing"
+    assert [each.stream.name for each in lab.recording().kernels] == [f"s{number}" for number in range(20)]
+
+
 def test_a_named_stream(lab):
     recording = record_unnoticed(lab, NEW, "outside", "name_stream", "inside", "sync")
     assert [each.stream.name for each in recording.kernels] == ["", "uploads"]

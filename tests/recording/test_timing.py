@@ -122,6 +122,13 @@ def test_a_device_reset_is_survived(lab):
 
 
 @on_all
+def test_kernels_stay_with_their_gpu_across_a_reset(lab):
+    lab.configure(VGPU_COUNT=2)
+    steps = ["tock=10", "sync", "reset", "device=1", "tick=5", "sync", "reset", "device=0"]
+    lab.assert_matches_log(lab.record("steps", *steps * 3))
+
+
+@on_all
 def test_the_demo(lab):
     program = lab.run("demo").finish()
     recording = lab.recording()

@@ -7,7 +7,7 @@ import pytest
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import COPY_NAMES, Direction, HostMemory, Kind, Method, Status
 from tests import rig
-from tests.recording.lab import on_all, on_exact
+from tests.recording.lab import on, on_all, on_exact
 
 MIB = 1 << 20
 UP, DOWN, ACROSS = Direction.HOST_TO_DEVICE, Direction.DEVICE_TO_HOST, Direction.DEVICE_TO_DEVICE
@@ -58,6 +58,15 @@ def test_copies_take_their_time_from_the_runtimes_records(lab):
     assert {each.method for each in copies} == {Method.ACTIVITY}
     true_ns = [each.duration_ns for each in rig.read_packets(lab.log) if each.kind == "copy"]
     assert [each.duration_ns for each in copies] == pytest.approx(true_ns, abs=10)
+
+
+@on(rig.HIP_7)
+def test_a_copy_whose_record_can_include_staging_is_an_upper_bound(lab):
+    copies = lab.record("transfers", "copies").of(Kind.COPY)
+    assert {(each.host_memory == PAGEABLE, each.method) for each in copies} == {
+        (True, Method.AT_MOST),
+        (False, Method.ACTIVITY),
+    }
 
 
 @on_all
