@@ -73,6 +73,9 @@ static Interval from_markers(Timer *timer, int64_t end_ns) {
   bool is_late = timer->use.marked_ns - timer->use.call_end_ns > LATE_MARKER_NS && llabs(waited_ns) < ROUNDING_NS;
   // A bound launch comes here when its record did not. Whatever ran unseen before it is then in its time.
   if (timer->use.is_bound) is_late = !timer->use.has_start && (!timer->use.is_chained || before_ns == INT64_MIN);
+  // The kernel was shorter than the estimate's error. All that is known is that it lay between these.
+  if (timer->use.kind == KIND_KERNEL && start_ns >= end_ns - marker_ns)
+    return (Interval){later(before_ns, earlier(idle_ns, end_ns - (marker_ns ?: ROUNDING_NS))), end_ns, METHOD_AT_MOST};
   uint8_t method = is_late ? METHOD_AT_MOST : timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED;
   return (Interval){start_ns, end_ns - marker_ns, method};
 }

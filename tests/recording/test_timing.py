@@ -144,3 +144,10 @@ def test_streams_that_end_before_their_work_is_reported(lab, churn):
     del lab.environment["VGPU_LOG"]
     recording = lab.record("stress", "burst=500", "capture", churn, "progress=15")
     assert recording.count(Status.TIMED) == recording.count() > 15 * 500
+
+
+@on(rig.HIP_5)
+def test_a_kernel_shorter_than_the_markers_error_does_not_read_zero(lab):
+    lab.configure(VGPU_NS_PER_GROUP=0)
+    kernels = lab.record("steps", "idle=300", "tick=1000", "sync").kernels
+    assert min(each.duration_ns for each in kernels) > 0
