@@ -4,10 +4,7 @@ import subprocess
 import pytest
 
 from tests import rig
-
-pytest.register_assert_rewrite("tests.recording.lab", "tests.recording.recording")
-
-from tests.recording.lab import Lab  # noqa: E402
+from tests.recording.lab import Lab
 
 
 @pytest.fixture
