@@ -48,9 +48,9 @@ static _Atomic uint64_t tagged_count;
 static _Atomic bool is_proven, are_names_proven, has_promised, has_profiled_graph;
 // By a hash of the executable graph. Those whose hashes collide share their fate.
 static struct {
-  // A profiled replay leaves its completion signals in the graph's prebuilt packets, and only another profiled replay
-  // replaces them. An unprofiled one would fire signals that have since been reused or freed. So a graph that was
-  // profiled once is profiled for good, also after the recording.
+  // On HIP 6 a profiled replay leaves its completion signals in the graph's prebuilt packets, and only another
+  // profiled replay replaces them. An unprofiled one would fire signals that have since been reused or freed. So a
+  // graph that was profiled once is profiled for good, also after the recording.
   _Atomic bool is_profiled;
   _Atomic bool was_replayed;  // since its last update
   _Atomic uint16_t updates;
@@ -194,17 +194,22 @@ bool activity_may_be_reported(const Runtime *runtime) {
          (runtime->bound_needs_report || tagged_count);
 }
 
+// HIP 7.2, which promises its records, sets the signals of a graph's packets anew for every replay.
+static bool leaves_signals(const Runtime *runtime) { return !runtime->bound_needs_report || !has_promised; }
+
 void activity_rest(void) {
-  for (size_t index = 0; !has_profiled_graph && !tagged_count && runtime_at(index); index++)
-    if (runtime_at(index)->activity_slot)
-      atomic_compare_exchange_strong(runtime_at(index)->activity_slot, &(void *){on_activity}, NULL);
+  Runtime *runtime;
+  for (size_t index = 0; !tagged_count && (runtime = runtime_at(index)); index++)
+    if (runtime->activity_slot && !(has_profiled_graph && leaves_signals(runtime)))
+      atomic_compare_exchange_strong(runtime->activity_slot, &(void *){on_activity}, NULL);
 }
 
 void activity_enter_replay(const Call *call) {
   uint32_t slot = graph_slot(call);
-  call->thread->activity = (typeof(call->thread->activity)){true, graphs[slot].is_profiled, .graph_slot = slot};
+  bool is_profiled = graphs[slot].is_profiled && leaves_signals(call->runtime);
+  call->thread->activity = (typeof(call->thread->activity)){true, is_profiled, .graph_slot = slot};
   // Another profiler may have taken the slot, and then left it empty.
-  if (graphs[slot].is_profiled && call->runtime->activity_slot) hold_slot(call->runtime);
+  if (is_profiled && call->runtime->activity_slot) hold_slot(call->runtime);
 }
 
 void on_graph_update(Call *call) {
