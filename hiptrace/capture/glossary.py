@@ -76,8 +76,8 @@ class Glossary:
         if what == Fact.TEXT:
             self._names[number] = self._plain(text)
         elif what == Fact.KERNEL:
-            path, _, demangled = second.partition(b"\0")
-            self._learn_kernel(numbers, text, path, demangled.decode(errors="replace"))
+            binary, _, demangled = second.partition(b"\0")
+            self._learn_kernel(numbers, text, binary, demangled.decode(errors="replace"))
         elif what == Fact.SITE:
             self._learn_site(numbers, first)
         elif what == Fact.THREAD:
