@@ -150,6 +150,7 @@ static int on_activity(int domain, uint32_t op, const ActivityRecord *record) {
     if (!has_promised) has_promised = true;
   }
   if ((uintptr_t)record < LOWEST_ADDRESS) return 0;
+  if (!this_thread.call && !this_thread.is_ours) reporter_is_this_thread();
   ActivityRecord copy;
   if (is_proven) copy = *record;
   else if (read_with_care(&copy, record, sizeof copy) != sizeof copy) return 0;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "activity.h"
+#include "reporter.h"
 #include "results.h"
 #include "session.h"
 
@@ -181,6 +182,7 @@ static void stop_at_exit(void) {
   collector_hold(NULL, MAX_DRAIN_NS);
   has_stopped = true;
   pthread_mutex_unlock(&lock);
+  reporter_await_sleep();
 }
 
 // Forked workers end this way. It can run in a signal handler, or in a vfork child that shares our memory, so it

@@ -1,5 +1,8 @@
 #include "reporter.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "activity.h"
@@ -7,6 +10,8 @@
 
 #define POLL_US 20
 #define MAX_WAIT_NS 2000000000
+#define SLEEP_POLL_US 200
+#define MAX_EXIT_WAIT_NS 100000000
 // The runtime's thread takes what is due in no fixed order, so only the second host function is surely behind it all.
 #define ROUNDS 2
 
@@ -14,6 +19,7 @@ int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *lib
 extern void *__dso_handle;
 
 static _Atomic uintptr_t last_sent, last_reached;
+static _Atomic uint32_t reporter_tid;
 
 static void reach(void *number) {
   if ((uintptr_t)number > last_reached) last_reached = (uintptr_t)number;
@@ -52,6 +58,31 @@ void reporter_before_destroy(const Call *call, void *stream) {
 void reporter_catch_up(Runtime *runtime) {
   Device *device = device_at_risk(runtime);
   if (device) catch_up(device, NULL);
+}
+
+void reporter_is_this_thread(void) {
+  if (!this_thread.tid) this_thread.tid = (uint32_t)gettid();
+  if (reporter_tid != this_thread.tid) reporter_tid = this_thread.tid;
+}
+
+static bool is_awake(uint32_t tid) {
+  char path[48], status[64] = {0};
+  snprintf(path, sizeof path, "/proc/self/task/%u/stat", tid);
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const char *name_end = read(file, status, sizeof status - 3) > 0 ? strrchr(status, ')') : NULL;
+  close(file);
+  return name_end && (name_end[2] == 'R' || name_end[2] == 'D');
+}
+
+void reporter_await_sleep(void) {
+  if (!reporter_tid || reporter_tid == (uint32_t)gettid()) return;
+  int64_t deadline_ns = now_ns() + MAX_EXIT_WAIT_NS;
+  // Twice in a row, since it may only be waiting for a lock, or for a marker that was just sent.
+  for (int times_asleep = 0; times_asleep < 2 && now_ns() < deadline_ns;) {
+    usleep(SLEEP_POLL_US);
+    times_asleep = is_awake(reporter_tid) ? 0 : times_asleep + 1;
+  }
 }
 
 static void on_thread_exit(void *runtime) {

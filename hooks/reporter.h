@@ -6,5 +6,9 @@
 
 void reporter_before_destroy(const Call *call, void *stream);
 void reporter_catch_up(Runtime *runtime);
+// The calling thread is the one that reports.
+void reporter_is_this_thread(void);
+// At exit, HIP 7 frees what that thread may still be using. Timed work keeps it busy for longer, so wait until it sleeps.
+void reporter_await_sleep(void);
 // The calling thread uses its per-thread stream, which ends with it.
 void reporter_before_thread_exit(Runtime *runtime);
