@@ -190,9 +190,8 @@ bool activity_is_available(Runtime *runtime, uint16_t epoch) {
 }
 
 bool activity_may_be_reported(const Runtime *runtime) {
-  // Older runtimes ask before each report.
-  return runtime->has_activity && runtime->activity_slot && *runtime->activity_slot == on_activity &&
-         (runtime->bound_needs_report || tagged_count);
+  return runtime->bound_needs_report && runtime->has_activity && runtime->activity_slot &&
+         *runtime->activity_slot == on_activity;
 }
 
 // HIP 7.2, which promises its records, sets the signals of a graph's packets anew for every replay.

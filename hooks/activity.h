@@ -17,7 +17,7 @@ struct Report {
 void activity_prepare(Runtime *runtime);
 // Whether the next call's work can be reported.
 bool activity_is_available(Runtime *runtime, uint16_t epoch);
-// Whether the runtime may yet report work that has finished.
+// Whether the runtime may report work after its stream is gone. Those before HIP 7 keep the stream until then.
 bool activity_may_be_reported(const Runtime *runtime);
 // After a recording: gives the callback's slot back, unless a graph still needs it.
 void activity_rest(void);

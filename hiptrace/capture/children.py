@@ -25,8 +25,10 @@ def fork(run: Callable[[], None]) -> int:
         import traceback
 
         traceback.print_exc()
+    else:
+        os._exit(0)
+    finally:
         os._exit(1)
-    os._exit(0)
 
 
 def close_inherited(*kept: int) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import resource
 import select
 import signal
 import sys
@@ -38,6 +39,7 @@ _RETURNED, _WAS_ENDED = b"r", b"e"
 _DAEMON_START_S, _SILENT_WAIT_S = 10, 0.5
 _LOOKUP_WAIT_S = 1.0
 _PATIENCE_S = 2.0
+_MIN_DESCRIPTORS = 32
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -90,6 +92,10 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
     """The parent writes to news when the program has ended, and closes it by dying."""
     os.setsid()
     close_inherited(2, news, gate.socket.fileno(), destination.trace.fd)
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < _MIN_DESCRIPTORS:
+        destination.trace.discard()
+        recording.say(f"The program runs untraced. Raise `ulimit -n` to at least {_MIN_DESCRIPTORS}.")
+        return
     stops: list[int] = []
     for number in (STOP_SIGNAL, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, frame: stops.append(received))
