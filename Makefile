@@ -5,7 +5,6 @@
 MAKEFLAGS += --no-builtin-rules
 
 PYTHON ?= python3
-MICROMAMBA ?= micromamba
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGES := build-essential python3-dev python3-venv git gdb strace hipcc libamdhip64-dev libhsa-runtime-dev \
@@ -74,11 +73,8 @@ build/hooks.done: build/venv.done $(wildcard setup.py hooks/* hooks/*/*)
 	$(if $(wildcard setup.py),$(BIN)/python setup.py --quiet build_ext --inplace --force)
 	@touch $@
 
-build/conda.done:
-	@command -v $(MICROMAMBA) >/dev/null || { echo >&2 "HIP 6.3.3 comes from conda-forge, and $(MICROMAMBA) is not \
-	on the PATH. Install micromamba, or name a mamba or conda that you have: make MICROMAMBA=conda"; exit 1; }
-	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/build/conda --override-channels --channel conda-forge \
-		hip-runtime-amd=6.3.3
+build/conda.done: | build/venv.done
+	$(BIN)/python samples/fetch_hip_6.py $(CURDIR)/build/conda
 	@touch $@
 
 include samples/samples.mk
