@@ -42,6 +42,7 @@ int main(int argc, char** argv) {
     {"tock", [&](long count) { while (count--) tock<<<3, 128, 256, stream>>>(); }},
     {"flood", [&](long count) { while (count--) tick<<<1, 64, 0, stream>>>(); }},
     {"slow", [&](long ms) { slow<<<ms * 1000, 1, 0, stream>>>(); }},
+    {"burst_then_slow", [&](long ms) { ticks(20, stream), slow<<<ms * 1000, 1, 0, stream>>>(); }},
     {"endless", [&](long) { endless<<<1 << 30, 1, 0, stream>>>(); }},
     {"sync", [&](long) { CHECK(hipStreamSynchronize(stream)); }},
     {"idle", [&](long count) {

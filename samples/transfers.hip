@@ -1,4 +1,6 @@
 // Copies, fills, waits and allocations. Each has a size of its own, by which a test can find it.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -36,6 +38,39 @@ int main(int argc, char** argv) {
       CHECK(hipMemcpyFromSymbolAsync(pinned, HIP_SYMBOL(table), 13, 0, hipMemcpyDeviceToHost, stream));
       CHECK(hipStreamSynchronize(stream));
     }},
+    {"shapes", [&](long) {
+      hip_Memcpy2D plane = {};
+      int version;
+      CHECK(hipRuntimeGetVersion(&version));
+      const int renumbered = version >= 60'000'000;  // HIP 6 put a type before these two.
+      plane.srcMemoryType = static_cast<hipMemoryType>(hipMemoryTypeHost + renumbered);
+      plane.dstMemoryType = static_cast<hipMemoryType>(hipMemoryTypeDevice + renumbered);
+      plane.srcHost = pageable.data(), plane.dstDevice = device;
+      plane.WidthInBytes = plane.srcPitch = plane.dstPitch = 1024, plane.Height = 3;
+      CHECK(hipMemcpyParam2D(&plane));
+      hipMemcpy3DParms box = {};
+      box.srcPtr = make_hipPitchedPtr(device, 1024, 1024, 4), box.dstPtr = make_hipPitchedPtr(pinned, 1024, 1024, 4);
+      box.extent = make_hipExtent(1024, 4, 5), box.kind = hipMemcpyDeviceToHost;
+      CHECK(hipMemcpy3DAsync(&box, stream));
+      CHECK(hipStreamSynchronize(stream));
+    }},
+    {"batch", [&](long) {
+      void *to[] = {device, second}, *from[] = {pinned, pageable.data()};
+      size_t sizes[] = {MIB, 2 * MIB}, failed;
+      using Batch = int(void**, void**, size_t*, size_t, void*, size_t*, size_t, size_t*, hipStream_t);
+      CHECK(reinterpret_cast<Batch*>(dlsym(RTLD_DEFAULT, "hipMemcpyBatchAsync"))(to, from, sizes, 2, nullptr, nullptr, 0,
+                                                                                 &failed, stream));
+      CHECK(hipStreamSynchronize(stream));
+    }},
+    {"steps", [&](long count) {
+      while (count--) {
+        CHECK(hipMemcpyAsync(device, pinned, 65536, hipMemcpyHostToDevice, stream));
+        CHECK(hipMemsetAsync(second, 0, 4096, stream));
+        work<<<10, 1, 0, stream>>>();
+      }
+    }},
+    {"hang", [&](long) { work<<<1 << 30, 1, 0, stream>>>(); }},
+    {"sync", [&](long) { CHECK(hipStreamSynchronize(stream)); }},
     {"peer", [&](long) {
       char* remote;
       CHECK(hipSetDevice(1));

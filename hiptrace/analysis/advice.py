@@ -17,6 +17,8 @@ RULES = (
     host.wait_per_launch,
     host.wait_per_step,
     host.allocation_in_loop,
+    host.setup_in_loop,
+    host.host_functions,
     host.host_work,
     copies.blocking_copies,
     copies.pageable_copies,

@@ -46,6 +46,7 @@ class Blame:
             Cause.CODE_LOADING: np.concatenate(
                 [rows_of(trace, is_call & ops_of(trace, Kind.LOAD)), _loading_launches(trace)]
             ),
+            Cause.RUNTIME_CALL: rows_of(trace, is_call & ops_of(trace, Kind.CALL, Kind.STREAM_WAIT)),
         }
         self._calls = {
             cause: {thread: self._ordered(part) for thread, part in self._by_thread(each).items()}
@@ -102,7 +103,9 @@ class Blame:
         for cause, calls in present.items():
             last = np.searchsorted(calls.start_ns, start_ns) - 1
             ran_dry = (last >= 0) & (calls.end_ns[last] >= start_ns - _CLOCK_SLACK_NS)
-            ran_dry &= calls.end_ns[last] - calls.start_ns[last] > _CLOCK_SLACK_NS
+            # A launch-bound loop is full of short calls, and the GPU runs dry in whichever happens to be next.
+            least_ns = _LAUNCH_PACE_NS if cause == Cause.RUNTIME_CALL else _CLOCK_SLACK_NS
+            ran_dry &= calls.end_ns[last] - calls.start_ns[last] > least_ns
             shares[cause] += launching_ns * ran_dry
             launching_ns *= ~ran_dry
 
@@ -112,8 +115,23 @@ class Blame:
             most_ns = np.maximum(most_ns, share_ns)
         for cause, calls in present.items():
             own = np.flatnonzero(causes == cause.value)
-            blamed[own] = calls.row[np.searchsorted(calls.start_ns, host_end_ns[own]) - 1]
+            last = np.searchsorted(calls.start_ns, host_end_ns[own]) - 1
+            if cause == Cause.RUNTIME_CALL and len(own):
+                last = _longest(
+                    calls, np.maximum(np.searchsorted(calls.start_ns, start_ns[own]) - 1, 0), last
+                )
+            blamed[own] = calls.row[last]
         return causes
+
+
+def _longest(calls: _Calls, first: Ints, last: Ints) -> Ints:
+    """The place of the longest call in each run of calls."""
+    counts = np.maximum(last - first, 0) + 1
+    bounds = np.cumsum(counts) - counts
+    places = np.repeat(last - counts + 1 - bounds, counts) + np.arange(counts.sum())
+    length_ns = calls.end_ns[places] - calls.start_ns[places]
+    is_longest = length_ns == np.repeat(np.maximum.reduceat(length_ns, bounds), counts)
+    return np.maximum.reduceat(np.where(is_longest, places, places.min()), bounds)
 
 
 def _loading_launches(trace: Trace) -> Ints:

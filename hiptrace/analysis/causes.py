@@ -14,6 +14,8 @@ class Cause(IntEnum):
     DISPATCH = 7
     UNSEEN = 8
     NO_CALL = 9
+    RUNTIME_CALL = 10
+    HOST_FUNCTION = 11
 
     @property
     def label(self) -> str:
@@ -30,6 +32,11 @@ _TEXTS = {
     Cause.BLOCKING_COPY: ("a blocking copy", "The host was held in a blocking or pageable copy."),
     Cause.ALLOCATION: ("an allocation", "The host was allocating or freeing memory."),
     Cause.CODE_LOADING: ("code loading", "The host was loading a module, or a kernel for its first launch."),
+    Cause.RUNTIME_CALL: (
+        "another runtime call",
+        "The host was in some other call, such as one that makes a stream or builds a graph.",
+    ),
+    Cause.HOST_FUNCTION: ("a host function", "The stream stood still while a function of the program's ran."),
     Cause.HOST_WORK: ("host work outside HIP", "The launching thread was in no runtime call."),
     Cause.OTHER_STREAM: ("another stream", "The next work was queued, but held for another stream."),
     Cause.DISPATCH: (

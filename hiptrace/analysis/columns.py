@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.trace.catalog import NONE, Name
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import HOST_FUNCTION_NAME, Kind, Status, Trace
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -44,6 +44,13 @@ def ops_of(trace: Trace, *kinds: Kind) -> Mask:
 def host_call_ops(trace: Trace) -> Mask:
     has_thread: Mask = trace.ops["thread"] != NONE
     return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK)
+
+
+def host_function_ops(trace: Trace) -> Mask:
+    ops = ops_of(trace, Kind.CALL) & (trace.ops["stream"] != NONE)
+    names = set(trace.ops["api"][ops].tolist()) - {NONE}
+    ops &= np.isin(trace.ops["api"], [each for each in names if trace.names[each].full == HOST_FUNCTION_NAME])
+    return ops
 
 
 def ops_named(trace: Trace, is_chosen: Callable[[Name], object]) -> Mask:
@@ -143,6 +150,7 @@ def launcher_of(trace: Trace, rows: Ints) -> Ints:
     """The row whose call started each row's work: the replay for work in a graph, or else itself."""
     parent = trace.events.parent[rows]
     inside = np.flatnonzero(parent != NONE)
+    inside = inside[gather(ops_of(trace, *GPU_KINDS), trace.events.op[rows[inside]])]
     inside = inside[gather(ops_of(trace, Kind.REPLAY), trace.events.op[parent[inside]])]
     if len(inside):
         rows = rows.copy()

@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.blame import Blame
 from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import Ints, Mask, gather, launcher_of, ops_of, rows_of, split, sum_by
+from hiptrace.analysis.columns import (
+    Ints,
+    Mask,
+    gather,
+    host_function_ops,
+    launcher_of,
+    ops_of,
+    rows_of,
+    split,
+    sum_by,
+)
 from hiptrace.analysis.intervals import union
 from hiptrace.analysis.schedule import Schedule, schedule_of
 from hiptrace.analysis.selection import EARLIEST_NS, LATEST_NS
@@ -30,7 +40,7 @@ class Gaps:
     next_row: Ints
     """The work that ends the gap."""
     blamed_row: Ints
-    """The wait, copy, allocation or load that caused it, or else the call that launched next_row."""
+    """The call or host function that caused it, or else the call that launched next_row."""
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -46,7 +56,7 @@ class Idle:
 
 
 def find_gaps(trace: Trace) -> dict[int, Gaps]:
-    """By device."""
+    """By GPU."""
     return gaps_in(trace, schedule_of(trace))
 
 
@@ -54,6 +64,7 @@ def gaps_in(trace: Trace, schedule: Schedule) -> dict[int, Gaps]:
     blame, found = Blame(trace), {}
     unseen = _by_device(trace, np.flatnonzero(unseen_work(trace)))
     stream_waits = _by_device(trace, rows_of(trace, ops_of(trace, Kind.STREAM_WAIT), Status.DONE))
+    host_functions = _by_device(trace, rows_of(trace, host_function_ops(trace), Status.DONE))
     for device, part in schedule.devices.items():
         position = np.flatnonzero(schedule.start_ns[part] > schedule.free_ns[part]) + part.start
         start_ns, end_ns = gather(schedule.free_ns, position), gather(schedule.start_ns, position)
@@ -76,12 +87,24 @@ def gaps_in(trace: Trace, schedule: Schedule) -> dict[int, Gaps]:
                 next_row[held], _neighbours(trace, stream_waits[device], schedule.row[part])[1]
             )
         gaps.cause[held[follows]] = Cause.OTHER_STREAM
+        if device in host_functions:
+            _blame_host_functions(trace, gaps, host_functions[device])
         gaps.cause[_may_be_busy(trace, device, gaps, unseen.get(device), schedule.row[part])] = Cause.UNSEEN
     return found
 
 
+def _blame_host_functions(trace: Trace, gaps: Gaps, rows: Ints) -> None:
+    """Where they fill most of a gap whose next work was already queued, or whose thread waited for them."""
+    rows = rows[np.argsort(trace.events.call_start_ns[rows], kind="stable")]
+    start_ns, end_ns = trace.events.call_start_ns[rows], trace.events.call_end_ns[rows]
+    is_held = np.isin(gaps.cause, (Cause.DISPATCH, Cause.OTHER_STREAM, Cause.WAIT, Cause.BLOCKING_COPY))
+    is_held &= 2 * union(start_ns, end_ns).within(gaps.start_ns, gaps.end_ns) > gaps.end_ns - gaps.start_ns
+    gaps.cause[is_held] = Cause.HOST_FUNCTION
+    gaps.blamed_row[is_held] = rows[np.searchsorted(start_ns, gaps.end_ns[is_held]) - 1]
+
+
 def _by_device(trace: Trace, rows: Ints) -> dict[int, Ints]:
-    device = gather(trace.ops["device"], trace.events.op[rows])
+    device = gather(trace.gpu_of_ops(), trace.events.op[rows])
     return {index: rows[part] for index, part in split(device).items()}
 
 
@@ -103,8 +126,8 @@ def _neighbours(trace: Trace, rows: Ints, work: Ints) -> tuple[Ints, Ints]:
 
 def _may_be_busy(trace: Trace, device: int, gaps: Gaps, unseen: Ints | None, work: Ints) -> Mask:
     """Untimed work ran after its call, between its timed neighbours. In a hole, anything may have run."""
-    events, process = trace.events, NONE if device == NONE else trace.devices[device].process
-    holes = [(hole.start_ns, hole.end_ns) for hole in trace.holes if hole.process == process]
+    events, processes = trace.events, trace.processes_on(device)
+    holes = [(hole.start_ns, hole.end_ns) for hole in trace.holes if hole.process in processes]
     start_ns, end_ns = np.array(holes, np.int64).reshape(-1, 2).T
     if unseen is not None:
         before, after = _neighbours(trace, unseen, work)

@@ -66,13 +66,12 @@ def _sorted(values: NDArray[Any]) -> NDArray[Any]:
     return values if (values[1:] >= values[:-1]).all() else np.sort(values)
 
 
-def unions_by(trace: Trace, column: str, mask: Mask) -> dict[int, Union]:
-    """The union of the chosen events' GPU intervals, for each value of an op column such as "device"."""
+def unions_by(trace: Trace, values: NDArray[Any], mask: Mask) -> dict[int, Union]:
+    """The union of the chosen events' GPU intervals, for each of the values that their ops have."""
     events = trace.events
     if not mask.any():
         return {}
     start_ns, end_ns = pick(events.gpu_start_ns, mask), pick(events.gpu_end_ns, mask)
-    values = trace.ops[column]
     if values.min() == values.max():
         return {int(values[0]): union(start_ns, end_ns)}
     parts = split(gather(values, pick(events.op, mask)))

@@ -23,7 +23,7 @@ class MemoryTrack:
 
 
 def memory_tracks(trace: Trace) -> dict[int, MemoryTrack]:
-    """By device, with NONE for pinned host memory. Freeing what was allocated unseen changes nothing."""
+    """By GPU, with NONE for pinned host memory. Freeing what was allocated unseen changes nothing."""
     events, ops = trace.events, trace.ops
     if not ops_of(trace, Kind.ALLOC).any():
         return {}
@@ -34,7 +34,7 @@ def memory_tracks(trace: Trace) -> dict[int, MemoryTrack]:
     free_of = np.full(len(allocations), NONE)
     free_of[np.searchsorted(allocations, events.parent[frees])] = frees
     tracks = {}
-    for device, part in split(ops["device"][events.op[allocations]]).items():
+    for device, part in split(trace.gpu_of_ops()[events.op[allocations]]).items():
         rows, free = allocations[part], free_of[part]
         size, is_freed = ops["bytes"][events.op[rows]], free != NONE
         # A free counts from its start, because another thread may get the memory before it returns.

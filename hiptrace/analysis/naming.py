@@ -30,8 +30,17 @@ def device_label(catalog: Catalog, index: int) -> str:
     return f"GPU {device.ordinal}{owner}"
 
 
-def memory_label(catalog: Catalog, device: int) -> str:
-    return "pinned host" if device == NONE else device_label(catalog, device)
+def gpu_label(catalog: Catalog, gpu: int) -> str:
+    """For figures of the whole GPU that a device stands for."""
+    users = [] if gpu == NONE else catalog.processes_on(gpu)
+    if len(users) < 2:
+        return device_label(catalog, gpu)
+    names = " and ".join(process_label(catalog, each) for each in users[:2])
+    return f"GPU {catalog.devices[gpu].ordinal} shared by {names if len(users) == 2 else f'{len(users)} processes'}"
+
+
+def memory_label(catalog: Catalog, gpu: int) -> str:
+    return "pinned host" if gpu == NONE else gpu_label(catalog, gpu)
 
 
 def stream_label(catalog: Catalog, index: int) -> str:

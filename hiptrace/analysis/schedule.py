@@ -1,4 +1,4 @@
-"""The timed work of every device in the order in which it started, which gaps and advice both walk."""
+"""The timed work of every GPU in the order in which it started, which gaps and advice both walk."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def schedule_of(trace: Trace) -> Schedule:
     events = trace.events
     row = np.flatnonzero(timed_work(trace))
     parts = [
-        (device, row[part]) for device, part in split(gather(trace.ops["device"], events.op[row])).items()
+        (device, row[part]) for device, part in split(gather(trace.gpu_of_ops(), events.op[row])).items()
     ]
     row, devices, first = np.empty_like(row), {}, 0
     for device, rows in parts:

@@ -139,7 +139,7 @@ def summarise(trace: Trace, selection: Selection = EVERYTHING) -> Summary:
             accounts=Accounts.of(
                 counts[ops_of(trace, Kind.KERNEL)].sum(axis=0), sum(hole.dropped_launches for hole in holes)
             ),
-            in_flight=_oldest(trace, unfinished & work, "stream"),
+            in_flight=_in_flight(trace, unfinished & work),
             open_calls=_oldest(trace, unfinished & events_of(trace, calls), "thread"),
             failures=_failures(trace, counts[:, Status.FAILED]),
             graphs=_graphs(trace, mask, work),
@@ -159,6 +159,13 @@ def summarise(trace: Trace, selection: Selection = EVERYTHING) -> Summary:
             notes=[note.text for note in trace.notes],
             devices=devices.result(),
         )
+
+
+def _in_flight(trace: Trace, mask: Mask) -> list[Unfinished]:
+    """A copy may be over with its record stuck behind a kernel that hangs, so the first kernel is listed too."""
+    oldest = {each.row: each for each in _oldest(trace, mask, "stream")}
+    kernels = _oldest(trace, mask & events_of(trace, ops_of(trace, Kind.KERNEL)), "stream")
+    return sorted(({each.row: each for each in kernels} | oldest).values(), key=lambda each: each.start_ns)
 
 
 def _oldest(trace: Trace, mask: Mask, lane_column: str) -> list[Unfinished]:

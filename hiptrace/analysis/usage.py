@@ -1,4 +1,4 @@
-"""How each device's time divides into kernels, copies and idling."""
+"""How each GPU's time divides into kernels, copies and idling."""
 
 from __future__ import annotations
 
@@ -16,11 +16,14 @@ from hiptrace.trace.model import Kind, Status, Trace
 
 @dataclass(frozen=True)
 class DeviceTime:
-    """From a device's first timed work to its last: span_ns = kernel_ns + copy_ns + idle_ns."""
+    """From a GPU's first timed work to its last: span_ns = kernel_ns + copy_ns + idle_ns."""
 
     device: int
     label: str
     name: str
+    bus_id: str
+    uuid: str
+    """Both are empty where unknown."""
     start_ns: int
     span_ns: int
     busy_ns: int
@@ -47,13 +50,13 @@ def is_complete(trace: Trace) -> bool:
 def device_times(trace: Trace, selection: Selection = EVERYTHING) -> list[DeviceTime]:
     """The selection's window clips the span. Its kernel pattern does not apply to a device."""
     from_ns, to_ns = selection.window
-    timed = timed_work(trace)
-    busy = unions_by(trace, "device", timed)
+    timed, gpu_of_op = timed_work(trace), trace.gpu_of_ops()
+    busy = unions_by(trace, gpu_of_op, timed)
     copies = timed & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
-    kernels = unions_by(trace, "device", timed & ~copies) if copies.any() else busy
+    kernels = unions_by(trace, gpu_of_op, timed & ~copies) if copies.any() else busy
     unseen_ops = np.zeros(len(trace.ops), bool)
     unseen_ops[pick(trace.events.op, unseen_work(trace))] = True
-    doubtful = set(trace.ops["device"][unseen_ops].tolist())
+    doubtful = set(gpu_of_op[unseen_ops].tolist())
     times = []
     for device, intervals in busy.items():
         start_ns, end_ns = max(int(intervals.start_ns[0]), from_ns), min(int(intervals.end_ns[-1]), to_ns)
@@ -63,16 +66,18 @@ def device_times(trace: Trace, selection: Selection = EVERYTHING) -> list[Device
         kernel_ns = busy_ns
         if kernels is not busy:
             kernel_ns = kernels[device].clip(start_ns, end_ns).total_ns if device in kernels else 0
-        process = NONE if device == NONE else trace.devices[device].process
+        processes, place = trace.processes_on(device), trace.place_of(device)
         has_hole = any(
-            hole.process == process and hole.start_ns < end_ns and hole.end_ns > start_ns
+            hole.process in processes and hole.start_ns < end_ns and hole.end_ns > start_ns
             for hole in trace.holes
         )
         times.append(
             DeviceTime(
                 device=device,
-                label=naming.device_label(trace, device),
+                label=naming.gpu_label(trace, device),
                 name="" if device == NONE else trace.devices[device].name,
+                bus_id=place.bus_id,
+                uuid=place.uuid,
                 start_ns=start_ns,
                 span_ns=end_ns - start_ns,
                 busy_ns=busy_ns,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.gaps import Cause, find_gaps
 from hiptrace.analysis.memory import memory_tracks
-from hiptrace.analysis.naming import device_label, memory_label
+from hiptrace.analysis.naming import gpu_label, memory_label
 from hiptrace.analysis.stats import Stats
 from hiptrace.trace.model import Trace
 
@@ -35,7 +35,7 @@ def gap_table(trace: Trace) -> pa.Table:
     )
     return pa.table(
         {
-            "device": _repeated([device_label(trace, device) for device in gaps], [*map(len, gaps.values())]),
+            "device": _repeated([gpu_label(trace, gpu) for gpu in gaps], [*map(len, gaps.values())]),
             "start_ns": start_ns,
             "end_ns": end_ns,
             "duration_ns": end_ns - start_ns,

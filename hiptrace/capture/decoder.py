@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hiptrace.capture import layout
 from hiptrace.capture.glossary import Glossary
 from hiptrace.capture.layout import Type
+from hiptrace.capture.links import Links
 from hiptrace.capture.store import Store
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Events, Kind, Method, Status
@@ -18,7 +19,7 @@ _MAX_REMEMBERED_OPS = 1 << 18
 _KEY_FACTORS = np.random.default_rng().integers(2**63, size=layout.EVENT_KEY_WORDS, dtype=np.uint64) * 2 + 1
 
 # The columns of what is kept about an op, and then about an event that is still open.
-_OP, _KIND, _NAME, _DEVICE, _STREAM, _TICKET, _ROW, _START_NS, _END_NS = range(9)
+_OP, _KIND, _NAME, _DEVICE, _STREAM, _TICKET, _ROW, _START_NS, _END_NS, _HAS_ESTIMATE = range(10)
 _KEPT_OF_OP = ("kind", "name", "device", "stream")
 
 
@@ -33,9 +34,9 @@ class Decoder:
         self.is_sampled = False
         self._ops: dict[int, tuple[int, ...]] = {}
         self._wait_ops: dict[int, NDArray[np.void]] = {}
-        self._open = np.empty((_END_NS + 1, 0), np.int64)
+        self._open = np.empty((_HAS_ESTIMATE + 1, 0), np.int64)
         """Unfinished events, in order of ticket."""
-        self._allocations: dict[int, tuple[int, int, int]] = {}
+        self._links = Links()
         self._range_tickets: dict[int, int] = {}
         self._waited_ns: dict[tuple[int, int], int] = {}
         """By device and stream: all that was launched before this time is known to be done."""
@@ -61,7 +62,7 @@ class Decoder:
 
     def finish(self) -> None:
         """Work that a wait has outlasted is not in flight, even if its time was never read."""
-        is_done = np.zeros(self._open.shape[1], bool)
+        is_done = self._open[_HAS_ESTIMATE] != 0
         for (device, stream), waited_ns in self._waited_ns.items():
             is_covered = self._open[_DEVICE] == device if stream == NONE else self._open[_STREAM] == stream
             is_done |= is_covered & (self._open[_END_NS] <= waited_ns)
@@ -79,18 +80,20 @@ class Decoder:
         return times
 
     def _add_events(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> None:
-        events = Events.blank(len(raw))
-        rows = np.arange(len(raw)) + self._store.event_count
+        first_row = self._store.event_count
+        raw, source, parents = self._links.pair_memory(raw, first_row)
+        tickets, events = tickets[source], Events.zeros(len(raw))
         kind, in_graph = raw["kind"], np.flatnonzero(raw["tid"] == 0)
-        replay_tickets = raw["link"][in_graph].astype(np.int64)
-        self._follow_links(raw, tickets, rows, events)
-        raw["link"][in_graph] = 0
+        links = self._take_links(raw, tickets)
         # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
         status = raw["status"].copy()
         raw["status"] = 0
-        kept = np.empty((_END_NS + 1, len(raw)), np.int64)
+        kept = np.empty((_HAS_ESTIMATE + 1, len(raw)), np.int64)
         kept[:_TICKET] = self._ops_of(raw)
-        kept[_TICKET], kept[_ROW] = tickets, rows
+        raw["status"] = status
+        self._links.pair_events(raw, links, kept[_STREAM], first_row, parents)
+        events.parent[:] = parents
+        kept[_TICKET], kept[_ROW], kept[_HAS_ESTIMATE] = tickets, first_row + np.arange(len(raw)), False
         kept[_START_NS] = self._times(raw["start_ns"])
         kept[_END_NS] = np.maximum(self._times(raw["end_ns"]), kept[_START_NS])
         events.op[:], events.call_start_ns[:], events.call_end_ns[:] = kept[[_OP, _START_NS, _END_NS]]
@@ -101,7 +104,7 @@ class Decoder:
         is_open = events.status == Status.UNFINISHED.value
         is_open[in_graph] = False
         self._open = np.concatenate([self._open, kept.compress(is_open, axis=1)], axis=1)
-        places, is_found = self._find_open(replay_tickets)
+        places, is_found = self._find_open(links[in_graph].astype(np.int64))
         events.parent[in_graph[is_found]] = self._open[_ROW, places]
         events.status[in_graph] = Status.UNFINISHED
         events.call_start_ns[in_graph] = events.call_end_ns[in_graph] = 0
@@ -112,24 +115,17 @@ class Decoder:
 
         timed = Events.zeros(len(in_graph))
         timed.method[:] = Method.ACTIVITY
-        timed.gpu_start_ns[:], timed.gpu_end_ns[:] = kept[_START_NS:, in_graph]
+        timed.gpu_start_ns[:], timed.gpu_end_ns[:] = kept[[_START_NS, _END_NS]][:, in_graph]
         self._put_results(kept[:, in_graph], timed)
 
-    def _follow_links(
-        self, raw: NDArray[np.void], tickets: NDArray[Any], rows: NDArray[Any], events: Events
-    ) -> None:
-        """Pairs frees with allocations, and then wipes the addresses, which the trace must not hold."""
-        kind = raw["kind"]
-        linked = np.flatnonzero((kind >= Kind.ALLOC.value) & (raw["link"] != 0))
-        columns = (linked, kind[linked], raw["link"][linked], raw["bytes"][linked], raw["device"][linked])
-        for index, each, link, size, device in zip(*(column.tolist() for column in columns), strict=True):
-            if each == Kind.ALLOC:
-                self._allocations[link] = (rows[index], size, device)
-            elif each == Kind.FREE and link in self._allocations:
-                events.parent[index], raw["bytes"][index], raw["device"][index] = self._allocations.pop(link)
-            elif each == Kind.RANGE:
-                self._range_tickets[link] = tickets[index]
-        raw["link"][linked] = 0
+    def _take_links(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> NDArray[Any]:
+        """Wipes them from the events, where they would make each an op of its own."""
+        has_link = (raw["kind"] != Kind.KERNEL.value) | (raw["tid"] == 0)
+        links: NDArray[Any] = raw["link"] * has_link
+        ranges = np.flatnonzero((raw["kind"] == Kind.RANGE.value) & (links != 0))
+        self._range_tickets.update(zip(links[ranges].tolist(), tickets[ranges].tolist(), strict=True))
+        raw["link"][has_link] = raw["handle"][has_link] = 0
+        return links
 
     def _ops_of(self, raw: NDArray[np.void]) -> NDArray[np.int64]:
         words = raw[:, None].view(np.uint32)[:, : layout.EVENT_KEY_WORDS]
@@ -175,21 +171,42 @@ class Decoder:
             failed["error"] = self._glossary.name(int(error[index]))
             events.op[index], events.status[index] = self._store.add_ops(failed)[0], Status.FAILED
         self._store.add_returns(closed[_ROW], events)
-        device, stream, start_ns = closed[[_DEVICE, _STREAM, _START_NS]][:, is_wait & (error == 0)].tolist()
-        self._waited_ns.update(zip(zip(device, stream, strict=True), start_ns, strict=True))
+        has_outlasted = is_wait & (error == 0) & (raw["gave_up"][source] == 0)
+        self._note_done_before(closed[:, has_outlasted])
+
+    def _note_done_before(self, calls: NDArray[np.int64]) -> None:
+        for device, stream, start_ns in calls[[_DEVICE, _STREAM, _START_NS]].T.tolist():
+            self._waited_ns[device, stream] = max(start_ns, self._waited_ns.get((device, stream), 0))
 
     def _add_results(self, raw: NDArray[np.void]) -> None:
+        if len(estimates := raw[raw["is_provisional"] != 0]):
+            self._add_estimates(estimates)
+            raw = raw[raw["is_provisional"] == 0]
         closed, source = self._close(raw["ticket"], is_gpu_work=True)
-        events = Events.zeros(len(source))
-        method = raw["method"][source]
-        events.method[:] = method * (method <= Method.AT_MOST.value)
-        events.gpu_start_ns[:] = self._times(raw["start_ns"][source])
-        duration_ns = (raw["duration_ns"][source] & layout.DURATION_MASK).astype(np.int64)
+        self._put_results(closed, self._results(raw[source]))
+
+    def _add_estimates(self, raw: NDArray[np.void]) -> None:
+        """Their work has ended, and stays open for its exact time."""
+        places, is_found = self._find_open(raw["ticket"].astype(np.int64))
+        places, firsts = np.unique(places, return_index=True)
+        is_work = self._open[_KIND, places] <= Kind.REPLAY.value
+        places = places[is_work]
+        self._put_results(self._open[:, places], self._results(raw[is_found][firsts[is_work]]))
+        self._open[_HAS_ESTIMATE, places] = True
+        self._note_done_before(self._open[:, places])
+
+    def _results(self, raw: NDArray[np.void]) -> Events:
+        events = Events.zeros(len(raw))
+        events.method[:] = raw["method"] * (raw["method"] <= Method.AT_MOST.value)
+        events.gpu_start_ns[:] = self._times(raw["start_ns"])
+        duration_ns = (raw["duration_ns"] & layout.DURATION_MASK).astype(np.int64)
         events.gpu_end_ns[:] = events.gpu_start_ns + np.minimum(duration_ns, self._store.now_ns() + 10**9)
-        self._put_results(closed, events)
+        return events
 
     def _put_results(self, closed: NDArray[np.int64], events: Events) -> None:
-        """Those with no method are untimed."""
+        """Those with no method are untimed, or keep the estimate that they have."""
+        if (keeps_estimate := (closed[_HAS_ESTIMATE] != 0) & (events.method == Method.NONE.value)).any():
+            closed, events = closed[:, ~keeps_estimate], events[~keeps_estimate]
         if not len(events):
             return
         is_kernel = closed[_KIND] == Kind.KERNEL.value
@@ -206,5 +223,7 @@ class Decoder:
             column *= is_timed
         self._store.add_results(closed[_ROW], events)
         tally, duration_ns = self._store.tally, events.gpu_end_ns - events.gpu_start_ns
-        tally.add_results(closed[_NAME][is_kernel], events.status[is_kernel], duration_ns[is_kernel])
-        tally.add_work(closed[_DEVICE], events.gpu_start_ns, events.gpu_end_ns)
+        is_new = is_kernel & (closed[_HAS_ESTIMATE] == 0)
+        tally.add_results(closed[_NAME][is_new], events.status[is_new], duration_ns[is_new])
+        gpus = np.array([*self._store.catalog.gpu_of_devices(), NONE])[closed[_DEVICE]]
+        tally.add_work(gpus, events.gpu_start_ns, events.gpu_end_ns)

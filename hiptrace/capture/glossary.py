@@ -13,11 +13,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.capture.binaries import Binaries
-from hiptrace.capture.layout import BRANCH_STREAM, Fact
+from hiptrace.capture.layout import BRANCH_STREAM, IMPLIED_FREE_API, Fact
 from hiptrace.capture.lookups import Lookups
 from hiptrace.symbols.names import kernel_name
-from hiptrace.trace.catalog import NONE, Catalog, Device, Name, Note, Process, Resources, Site, Stream, Thread
-from hiptrace.trace.model import COPY_NAMES, FILL_NAME, Direction, HostMemory, Kind, blank_ops
+from hiptrace.trace.catalog import (
+    NONE,
+    Catalog,
+    Device,
+    Gpu,
+    Name,
+    Note,
+    Process,
+    Resources,
+    Site,
+    Stream,
+    Thread,
+)
+from hiptrace.trace.model import (
+    COPY_NAMES,
+    FILL_NAME,
+    IMPLIED_FREE_NAME,
+    Direction,
+    HostMemory,
+    Kind,
+    blank_ops,
+)
 
 _NO_CODE_ERRORS = {
     "hipErrorNoBinaryForGpu",
@@ -84,9 +104,11 @@ class Glossary:
             catalog.threads.amend(self._thread(_small(number, 1)), name=text)
         elif what == Fact.DEVICE:
             ordinal, compute_units, wave_size = map(_small, numbers[1:4])
-            arch = second.decode(errors="replace")
+            arch, bus_id, uuid, *_ = (second + b"\0\0").decode(errors="replace").split("\0")
             device = Device(self.process, ordinal, text, arch, compute_units, wave_size)
             self._devices[number] = catalog.devices.intern(device)
+            if bus_id or uuid:
+                catalog.gpus.intern(Gpu(self._devices[number], bus_id.lower(), uuid))
         elif what == Fact.STREAM and numbers[1] in self._devices and number not in self._streams:
             _, device_id, is_null, blocking, handle = numbers[:5]
             name = self._stream_names.pop(handle, "")
@@ -115,6 +137,8 @@ class Glossary:
 
     def ops(self, events: NDArray[np.void]) -> NDArray[np.void]:
         """The op of each event. Meant for the few events that differ from all before."""
+        if (events["api"] == IMPLIED_FREE_API).any():
+            self._names[IMPLIED_FREE_API] = self._plain(IMPLIED_FREE_NAME)
         ops = blank_ops(len(events))
         kind = ops["kind"] = np.minimum(events["kind"], Kind.CALL)
         for column, values in (("direction", Direction), ("host_memory", HostMemory)):
@@ -132,7 +156,7 @@ class Glossary:
             ops[f"grid_{axis}"] = events["grid"][:, index] * is_launch
             ops[f"block_{axis}"] = events["block"][:, index] * is_launch
         ops["shared_bytes"] = events["shared_bytes"]
-        ops["bytes"] = np.minimum(events["bytes"], 2**62) * (kind != Kind.KERNEL)
+        ops["bytes"] = np.minimum(events["bytes"], 2**62) * ~np.isin(kind, (Kind.KERNEL, Kind.CALL))
         for unnamed in np.flatnonzero(ops["name"] == NONE):
             ops["name"][unnamed] = self._default_name(ops[unnamed])
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):

@@ -1,4 +1,4 @@
-"""The ring as hooks/ring.h lays it out. A test holds the two together."""
+"""The ring as hooks/core/ring.h lays it out. A test holds the two together."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ SLOTS = 1 << 19
 SKIP_SLOTS = 1 << 16
 SEATS = 4
 BRANCH_STREAM = 1 << 31
+IMPLIED_FREE_API = 8191
+"""An id that no process gives out, for the frees that the recorder adds."""
+
+
+class LinkKind(IntEnum):
+    """Calls from which the recorder learns what is linked to what. In the trace their kind is Kind.CALL."""
+
+    EVENT_RECORD = 12
+    MAP = 13
+    UNMAP = 14
+    RETAIN = 15
+    RESET = 16
 
 
 class Type(IntEnum):
@@ -48,6 +60,7 @@ EVENT = _struct(
     kind=(0, "u1"),
     status=(1, "u1"),
     direction=(2, "u1"),
+    outlives_context=(2, "?"),
     host_memory=(3, "u1"),
     blocking=(4, "u1"),
     device=(5, "u1"),
@@ -62,14 +75,24 @@ EVENT = _struct(
     block=(44, "3u4"),
     bytes=(32, "u8"),
     link=(40, "u8"),
+    handle=(48, "u8"),
     start_ns=(56, "i8"),
     end_ns=(64, "i8"),
 )
 EVENT_KEY_WORDS = 14
 """An event's 32-bit words before its times: all that makes up its op."""
-RETURN = _struct(72, ticket=(0, "u8"), end_ns=(8, "i8"), error=(16, "u4"), by_id=(20, "u4"))
-RESULT = _struct(24, ticket=(0, "u8"), start_ns=(8, "i8"), duration_ns=(16, "u8"), method=(23, "u1"))
-DURATION_MASK = (1 << 56) - 1
+RETURN = _struct(
+    72, ticket=(0, "u8"), end_ns=(8, "i8"), error=(16, "u4"), by_id=(20, "u4"), gave_up=(24, "u4")
+)
+RESULT = _struct(
+    24,
+    ticket=(0, "u8"),
+    start_ns=(8, "i8"),
+    duration_ns=(16, "u8"),
+    is_provisional=(22, "u1"),
+    method=(23, "u1"),
+)
+DURATION_MASK = (1 << 48) - 1
 FACT = _struct(72, what=(0, "u4"), text_bytes=(4, "u4"), numbers=(8, "8i8"))
 RECORD = _struct(80, stamp=(0, "u4"), type=(4, "u1"), count=(5, "u1"), epoch=(6, "u2"), text=(8, "V72"))
 SEAT = _struct(24, holder=(0, "u4"), pid=(4, "u4"), fd=(8, "u4"), stage=(12, "u4"), tail=(16, "u8"))

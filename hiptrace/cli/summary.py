@@ -100,6 +100,7 @@ def _copy_table(rows: Sequence[CopyStats], width: int | None) -> list[Text]:
 
 def _device_line(device: DeviceTime) -> str:
     name = f", {device.name}" if device.name else ""
+    name += f" at {device.bus_id}" if device.bus_id else ""
     busy = f"{duration(device.busy_ns)} of {duration(device.span_ns)} ({percent(device.busy_share)})"
     return f"{device.label}{name}: busy {'' if device.complete else 'at least '}{busy}"
 

@@ -124,7 +124,7 @@ def _decode_catalog(source: Input, keys: dict[str, msgspec.Raw]) -> Trace:
         raise HiptraceError(f"{source.path} was written by a newer hiptrace. Upgrade hiptrace to open it.")
     trace = Trace(origin_unix_ns=msgspec.json.decode(keys["baseTimeNanoseconds"], type=int))
     for table, row_type in ROW_TYPES.items():
-        rows = msgspec.json.decode(own[table], type=list[row_type])  # type: ignore[valid-type]
+        rows = msgspec.json.decode(own.get(table, b"[]"), type=list[row_type])  # type: ignore[valid-type]
         setattr(trace, table, Rows(rows))
         for name in reference_fields(table):
             _check_indexes([getattr(row, name) for row in rows], NONE, len(getattr(trace, REFERENCES[name])))

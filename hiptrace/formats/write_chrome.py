@@ -118,7 +118,7 @@ class _Writer:
                 op, parent = piece.events.op, piece.events.parent
                 ranges.append(piece[is_range[op]].within(self._catalog, self._window))
                 memory.append(piece[is_memory[op]])
-                parents.append(np.unique(parent[(parent != NONE) & ~is_memory[op]]))
+                parents.append(np.unique(parent[(parent != NONE) & ~self._has_call[op]]))
         found = Ranges(self._catalog, Piece.join(ranges), self._tracks.of_call)
         return found, Piece.join(memory), np.unique(np.concatenate(parents))
 
@@ -212,7 +212,8 @@ class _Writer:
         from_ns, to_ns = self._window.window
         for process, part in split(self._catalog.ops["process"][memory.events.op]).items():
             for device, track in memory_tracks(memory[part].as_trace(self._catalog)).items():
-                pid = self._tracks.pid(process, None if device == NONE else device)
+                own_device = self._catalog.ops["device"][memory[part].events.op[track.allocations[0]]]
+                pid = self._tracks.pid(process, None if device == NONE else int(own_device))
                 self._counted_pids.add(pid)
                 # The last step before a window gives its first value.
                 first, end = np.searchsorted(track.time_ns, [from_ns + 1, to_ns])

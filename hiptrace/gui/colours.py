@@ -42,6 +42,8 @@ _BY_CAUSE = {
     Cause.BLOCKING_COPY: _BY_KIND[Kind.COPY],
     Cause.ALLOCATION: _BY_KIND[Kind.ALLOC],
     Cause.CODE_LOADING: _BY_KIND[Kind.LOAD],
+    Cause.RUNTIME_CALL: "#d9c27a",
+    Cause.HOST_FUNCTION: "#d98fb0",
     Cause.HOST_WORK: "#ee9cc3",
     Cause.OTHER_STREAM: "#7fb2ff",
     Cause.DISPATCH: "#a9c9a4",

@@ -111,7 +111,7 @@ def describe(document: Document, pick: Pick) -> Description:
 
 def describe_chart(document: Document, key: LaneKey, pixel: Span, view: Span) -> Description:
     look = theme.current()
-    owner = "the host" if key.owner == NONE else naming.device_label(document.trace, key.owner)
+    owner = "the host" if key.owner == NONE else naming.gpu_label(document.trace, key.owner)
     if key.role == Role.MEMORY:
         derived = document.derived
         track = derived.memory[key.owner]
@@ -211,7 +211,8 @@ def _work(document: Document, row: int, op: Any) -> Iterator[Field]:
         yield Field("Host memory", HostMemory(op["host_memory"]).name.lower(), is_brief=True)
     if op["kind"] in (Kind.COPY, Kind.FILL) and op["thread"] != NONE:
         yield Field("Blocking", "yes" if op["blocking"] else "no")
-    if op["kind"] == Kind.ALLOC and (track := document.derived.memory.get(int(op["device"]))):
+    gpu = int(document.trace.gpu_of_ops()[events.op[row]]) if op["kind"] == Kind.ALLOC else None
+    if gpu is not None and (track := document.derived.memory.get(gpu)):
         yield Field("Freed", "never" if row in track.never_freed else "yes")
 
 
@@ -238,6 +239,14 @@ def _resources(trace: Trace, op: Any) -> Iterator[Field]:
         yield Field("Spills", text or "none", is_bad=bool(text))
 
 
+def _parent_label(op: Any, parent: Any) -> str:
+    if op["kind"] in GPU_KINDS:
+        return "Replayed by"
+    if op["kind"] == Kind.FREE:
+        return "Allocated by"
+    return "Stands behind" if parent["kind"] in GPU_KINDS else "Event from"
+
+
 def _origin(trace: Trace, row: int, op: Any) -> Iterator[Field]:
     parent = int(trace.events.parent[row])
     if op["stream"] != NONE:
@@ -247,7 +256,7 @@ def _origin(trace: Trace, row: int, op: Any) -> Iterator[Field]:
     site = op["site"]
     if parent != NONE:
         outer = trace.ops[trace.events.op[parent]]
-        label = "Allocated by" if op["kind"] == Kind.FREE else "Replayed by"
+        label = _parent_label(op, outer)
         yield Field(label, naming.name_of(trace, outer["name"]).short, row=parent)
         site = outer["site"] if site == NONE else site
     if site != NONE:

@@ -173,7 +173,11 @@ class ViewState(QObject):
         elif kind == Kind.RANGE:
             effect = pick if pick.key.role == Role.PROJECTED else self.document.derived.projection_of(row)
         elif parent != NONE:
-            cause, effect = index.pick_of(parent, on_gpu=False), effect if pick.key.role in ON_GPU else cause
+            # An event's record stands behind work on the GPU. Any other parent is a call.
+            source = (kind == Kind.CALL and index.pick_of(parent, on_gpu=True)) or index.pick_of(
+                parent, on_gpu=False
+            )
+            cause, effect = source, effect if pick.key.role in ON_GPU else cause
         return (cause, effect) if cause and effect else None
 
     def follow_flow(self, step: int) -> None:

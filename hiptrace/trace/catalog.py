@@ -54,6 +54,15 @@ class Device:
 
 
 @dataclass(frozen=True, slots=True)
+class Gpu:
+    """Which of its host's GPUs a device is. An ordinal cannot tell, since each process may see other GPUs."""
+
+    device: int
+    bus_id: str
+    uuid: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Stream:
     device: int
     number: int
@@ -173,6 +182,7 @@ class Catalog:
     processes: Rows[Process] = field(default_factory=Rows)
     threads: Rows[Thread] = field(default_factory=Rows)
     devices: Rows[Device] = field(default_factory=Rows)
+    gpus: Rows[Gpu] = field(default_factory=Rows)
     streams: Rows[Stream] = field(default_factory=Rows)
     names: Rows[Name] = field(default_factory=Rows)
     """No two are equal, so grouping by index is grouping by name."""
@@ -181,11 +191,29 @@ class Catalog:
     holes: Rows[Hole] = field(default_factory=Rows)
     notes: Rows[Note] = field(default_factory=Rows)
 
+    def gpu_of_devices(self) -> list[int]:
+        """For each device, the first that is the same GPU, and that stands for it in all figures."""
+        found, firsts = list(range(len(self.devices))), dict[tuple[str, str, str], int]()
+        for gpu in self.gpus:
+            process = self.devices[gpu.device].process
+            host = "" if process == NONE else self.processes[process].host
+            found[gpu.device] = firsts.setdefault((host, gpu.bus_id, gpu.uuid), gpu.device)
+        return found
+
+    def processes_on(self, gpu: int) -> list[int]:
+        """Those that use the GPU that this device stands for."""
+        same = zip(self.devices, self.gpu_of_devices(), strict=True)
+        return list(dict.fromkeys(device.process for device, first in same if first == gpu))
+
+    def place_of(self, device: int) -> Gpu:
+        return next((gpu for gpu in self.gpus if gpu.device == device), Gpu(device, ""))
+
 
 ROW_TYPES: dict[str, Any] = {
     "processes": Process,
     "threads": Thread,
     "devices": Device,
+    "gpus": Gpu,
     "streams": Stream,
     "names": Name,
     "sites": Site,

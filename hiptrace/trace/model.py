@@ -33,7 +33,10 @@ class Kind(IntEnum):
     REPLAY = 3
     """A graph launch. Its GPU interval spans the events whose parent it is, where those could be seen."""
     WAIT = 4
-    """The host waits for a stream; or, with no stream, for the device or an event."""
+    """The host waits for a stream; or, with no stream, for the device or an event. A polling loop is one wait.
+
+    The parent of a wait for an event, here and in STREAM_WAIT, is the call that recorded the event.
+    """
     STREAM_WAIT = 5
     """A stream is told to wait for an event. The host goes on."""
     ALLOC = 6
@@ -44,7 +47,7 @@ class Kind(IntEnum):
     RANGE = 9
     MARK = 10
     CALL = 11
-    """Any other runtime call."""
+    """Any other runtime call. The parent of one that records an event is the work that it stands behind."""
 
 
 class Status(IntEnum):
@@ -96,6 +99,10 @@ COPY_NAMES = {
     Direction.HOST_TO_HOST: "Memcpy HtoH",
 }
 FILL_NAME = "Memset"
+HOST_FUNCTION_NAME = "(host function)"
+"""A CALL in the other direction: the runtime ran a function of the program's, while its stream stood still."""
+IMPLIED_FREE_NAME = "(implied free)"
+"""A FREE of no length, at the call that ended an allocation in passing, such as a reset."""
 
 OP = np.dtype(
     [
@@ -178,6 +185,13 @@ class Trace(Catalog):
     def column(self, name: str) -> NDArray[Any]:
         """A column of the ops, spread over the events."""
         return np.ascontiguousarray(self.ops[name]).take(self.events.op)
+
+    def gpu_of_ops(self, first_op: int = 0) -> NDArray[np.int32]:
+        """As the device column, but with one device for a GPU that several processes share."""
+        gpus: NDArray[np.int32] = np.array([*self.gpu_of_devices(), NONE], np.int32)[
+            self.ops["device"][first_op:]
+        ]
+        return gpus
 
     @property
     def modelled(self) -> bool:

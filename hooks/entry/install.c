@@ -1,44 +1,41 @@
 // Tells hiptrace which functions of a library to hook, and sets aside the memory that their jumps lead through.
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../names.h"
+#include "../core/names.h"
+#include "../platforms/platforms.h"
+#include "dispatch.h"
 #include "resident.h"
-#include "thunks.h"
 
-#define MAX_RUNTIMES 24
-// For each hook: a jump to its thunk, and then its first instructions, moved.
-#define DETOUR_BYTES 80
-#define MOVED_CODE_OFFSET 16
+// For each hook: the code that takes it to hook_arrival, and then its first instructions, moved.
+#define DETOUR_BYTES 96
+#define MOVED_CODE_OFFSET 32
 // A five-byte jump reaches 2 GiB, and the moved instructions must reach the library's data too.
 #define MAX_DETOUR_DISTANCE (3ul << 29)
 #define SEARCH_STEP_BYTES (1ul << 18)
+#define MAX_NAME_BYTES 240
+#define MAX_HOOKS_OF_LIBRARY 4000  // their description must fit the mailbox
 
 typedef struct {
   uint64_t exports_hash;
   size_t first_hook, end_hook;
-  char *detours;
 } Plan;
 
-static Runtime runtimes[MAX_RUNTIMES];
+static Hook hooks[MAX_HOOKS];
 static Plan plans[MAX_RUNTIMES];
-static _Atomic size_t runtime_count;
-static size_t hook_count;
 static const char *exports;
 
-size_t hook_index(const Hook *hook) { return (size_t)(hook - hooks); }
-Runtime *runtime_at(size_t index) { return index < runtime_count ? &runtimes[index] : NULL; }
-
 static void *find_export(const char *name) {
-  char key[256];
+  char key[MAX_NAME_BYTES + 2];
   snprintf(key, sizeof key, " %s=", name);
   const char *found = strstr(exports, key);
   return found ? (void *)strtoul(found + strlen(key), NULL, 10) : NULL;
 }
 
-static void *map_near(uintptr_t code, size_t bytes) {
+static char *map_near(uintptr_t code, size_t bytes) {
   uintptr_t origin = code & -SEARCH_STEP_BYTES;
   // Below the library first: above it, the heap or the stack may need the room to grow.
   for (int direction = -1; direction <= 1; direction += 2)
@@ -52,17 +49,47 @@ static void *map_near(uintptr_t code, size_t bytes) {
   return NULL;
 }
 
-static bool add_hook(Plan *plan, Runtime *runtime, const Entry *entry, const char *suffix) {
-  char name[240];
-  snprintf(name, sizeof name, "%s%s", entry->name, suffix);
-  void *target = find_export(name);
-  if (!target) return true;
+// False if there is no room.
+static bool add_hook(Plan *plan, Hook hook, const char *name) {
+  if (!hook.target) return true;
   for (size_t index = plan->first_hook; index < plan->end_hook; index++)
-    if (hooks[index].target == target) return true;  // two names for one function
-  if (plan->end_hook == MAX_HOOKS) return false;
-  hooks[plan->end_hook++] = (Hook){.target = target, .entry = entry, .runtime = runtime, .suffix = suffix,
-                                   .always = entry->flags & (ALWAYS | REPLAYS | ALTERS_STREAM)};
-  runtime->some_code = target;
+    if (hooks[index].target == hook.target) return true;  // two names for one function
+  bool has_room = plan->end_hook < MAX_HOOKS && plan->end_hook - plan->first_hook < MAX_HOOKS_OF_LIBRARY;
+  if (!has_room || !(hook.name = hook.entry->shown_as ?: strdup(name))) return false;
+  hook.is_always_entered = hook.entry->flags & (ALWAYS | REPLAYS | ALTERS_STREAM);
+  hook.id = (uint16_t)(plan->end_hook + 1);
+  hooks[plan->end_hook++] = hook;
+  hook.runtime->some_code = hook.target;
+  return true;
+}
+
+static bool add_handled(Plan *plan, Runtime *runtime) {
+  const Platform *platform = runtime->platform;
+  for (const Entry *entry = platform->entries; entry->name; entry++) {
+    Hook hook = {.target = find_export(entry->name), .entry = entry, .runtime = runtime};
+    if (!add_hook(plan, hook, entry->name)) return false;
+    hook.is_per_thread = true;
+    for (const char *const *suffix = platform->per_thread_suffixes; *suffix; suffix++) {
+      char name[MAX_NAME_BYTES];
+      snprintf(name, sizeof name, "%s%s", entry->name, *suffix);
+      hook.target = find_export(name);
+      if (!add_hook(plan, hook, name)) return false;
+    }
+  }
+  return true;
+}
+
+static bool add_watched(Plan *plan, Runtime *runtime) {
+  for (const char *at = exports; runtime->platform->patterns && (at = strchr(at, ' '));) {
+    char name[MAX_NAME_BYTES];
+    size_t bytes = strcspn(++at, "=");
+    if (bytes >= sizeof name || !at[bytes]) continue;
+    *stpncpy(name, at, bytes) = 0;
+    const Entry *entry = runtime->platform->patterns;
+    while (entry->name && fnmatch(entry->name, name, 0)) entry++;
+    Hook hook = {.target = (void *)strtoul(at + bytes + 1, NULL, 10), .entry = entry, .runtime = runtime};
+    if (entry->name && !(entry->flags & LEFT_ALONE) && !add_hook(plan, hook, name)) return false;
+  }
   return true;
 }
 
@@ -70,17 +97,15 @@ static bool add_runtime(const Platform *platform, uint64_t exports_hash) {
   if (runtime_count == MAX_RUNTIMES) return false;
   Runtime *runtime = &runtimes[runtime_count];
   Plan *plan = &plans[runtime_count];
+  size_t first_hook = runtime_count ? plan[-1].end_hook : 0;
   *runtime = (Runtime){.platform = platform};
-  *plan = (Plan){exports_hash, hook_count, hook_count};
-  for (const Entry *entry = platform->entries; entry->name; entry++) {
-    if (!add_hook(plan, runtime, entry, "")) return false;
-    for (const char *const *suffix = platform->per_thread_suffixes; *suffix; suffix++)
-      if (!add_hook(plan, runtime, entry, *suffix)) return false;
-  }
-  size_t count = plan->end_hook - plan->first_hook;
-  if (count && !(plan->detours = map_near((uintptr_t)runtime->some_code, count * DETOUR_BYTES))) return false;
+  *plan = (Plan){exports_hash, first_hook, first_hook};
+  if (!add_handled(plan, runtime) || !add_watched(plan, runtime)) return false;
+  size_t count = plan->end_hook - first_hook;
+  char *detours = count ? map_near((uintptr_t)runtime->some_code, count * DETOUR_BYTES) : NULL;
+  if (count && !detours) return false;
   for (size_t index = 0; index < count; index++)
-    hooks[hook_count++].original = (Function *)(plan->detours + index * DETOUR_BYTES + MOVED_CODE_OFFSET);
+    hooks[first_hook + index].original = (Function *)(detours + index * DETOUR_BYTES + MOVED_CODE_OFFSET);
   if (platform->import) platform->import(runtime, find_export);
   runtime_count++;
   return true;
@@ -88,21 +113,21 @@ static bool add_runtime(const Platform *platform, uint64_t exports_hash) {
 
 static void describe_plan(size_t runtime_index, char *text) {
   const Plan *plan = &plans[runtime_index];
-  text += sprintf(text, "[%lu, [", (uintptr_t)&runtimes[runtime_index].activity_slot);
+  text += sprintf(text, "[%lu, %lu, [", (uintptr_t)&runtimes[runtime_index].activity_slot, (uintptr_t)hook_arrival);
   for (size_t index = plan->first_hook; index < plan->end_hook; index++) {
     const Hook *hook = &hooks[index];
-    text += sprintf(text, "%s[\"%s%s\", %lu, %lu, %lu]", index > plan->first_hook ? ", " : "", hook->entry->name,
-                    hook->suffix, (uintptr_t)hook->target, (uintptr_t)thunks[index],
-                    (uintptr_t)hook->original - MOVED_CODE_OFFSET);
+    text += sprintf(text, "%s[%lu, %lu, %lu]", index > plan->first_hook ? ", " : "", (uintptr_t)hook->target,
+                    (uintptr_t)hook, (uintptr_t)hook->original - MOVED_CODE_OFFSET);
   }
   strcpy(text, "]]");
 }
 
-// Takes a library's exports in the mailbox's text, as " NAME=ADDRESS" each, and answers there with JSON: where to
-// store the address of HIP's activity slot, and the name, address, thunk and detour of each hook. The same exports
-// get the same plan, so a visit can finish the work of one that was killed. False if there is no room.
+// Takes a library's functions in the mailbox's text, as " NAME=ADDRESS" each, and answers there with JSON: where to
+// store the address of HIP's activity slot, where hooks arrive, and the function, Hook and detour of each. The same
+// exports get the same plan, so a visit can finish the work of one that was killed. False if there is no room.
 EXPORT bool hiptrace_plan(char *text, const char *platform_name) {
-  const Platform *platforms[] = {&hip_platform, &cuda_platform, &roctx_platform, &libc_platform, &loader_platform};
+  const Platform *platforms[] = {&hip_platform, &hsa_platform, &cuda_platform, &roctx_platform, &libc_platform,
+                                 &loader_platform};
   exports = text;
   uint64_t hash = hash_text(text, strlen(text));
   for (size_t each = 0; each < sizeof platforms / sizeof *platforms; each++) {

@@ -1,15 +1,19 @@
 #include "resident.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../names.h"
-#include "../session.h"
+#include "../core/names.h"
+#include "../core/session.h"
+#include "../timing/collector.h"
 
 Resident hiptrace_resident;
+__attribute__((used)) _Atomic bool seeks_recorder;  // arrival.S reads it
+_Atomic bool gpu_was_used;
 
 // Plus one, so that 0 means none. A lent thread's descriptors mean nothing to any other thread, and end with it.
 static _Thread_local int offered_fd;
@@ -31,11 +35,38 @@ void resident_withdraw_ring(void) {
   offered_fd = 0;
 }
 
+// A signal handler may fork, so the three fork handlers take no lock and touch no thread-local storage.
+static void after_fork_in_child(void) {
+  is_silent = gpu_was_used;
+  seeks_recorder = !is_silent;
+  ring_map(ring, -1);
+  collector_after_fork_in_child();
+  names_after_fork();
+  hiptrace_resident.waiting_threads = hiptrace_resident.mailbox.tid = 0;
+  hiptrace_resident.mailbox.request = 0;
+  if (is_silent) hiptrace_resident.state = STATE_SILENT;
+}
+
+// Sets errno if it fails.
+static bool open_ring(int fd) {
+  Ring *mapped = ring_map(ring, fd);
+  if (!mapped || ring) return mapped;
+  ring = mapped;
+  pthread_atfork(collector_before_fork, collector_after_fork_in_parent, after_fork_in_child);
+  return true;
+}
+
+// Where the ring can be opened, as pid << 32 | descriptor, or 0 if no recorder has it.
+EXPORT uint64_t hiptrace_find_recorder(void) {
+  const Seat *seat = ring ? ring_live_seat(ring) : NULL;
+  return seat ? (uint64_t)seat->pid << 32 | seat->fd : 0;
+}
+
 // Once hiptrace has given the offered file its size. Returns -errno on failure.
 EXPORT int hiptrace_accept_ring(void) {
   struct stat file;
   bool is_whole = !fstat(offered_fd - 1, &file) && file.st_size == sizeof(Ring);
-  int status = !is_whole ? -EBADF : session_open_ring(offered_fd - 1) ? 0 : -errno;
+  int status = !is_whole ? -EBADF : open_ring(offered_fd - 1) ? 0 : -errno;
   resident_withdraw_ring();
   return status;
 }
@@ -45,12 +76,6 @@ void resident_await_visit(void) {
   for (int polls = 0; !mailbox_serve(&hiptrace_resident.mailbox) && polls < MAILBOX_PATIENCE_POLLS; polls++)
     nanosleep(&(struct timespec){.tv_nsec = MAILBOX_POLL_NS}, NULL);
   hiptrace_resident.waiting_threads--;
-}
-
-void resident_after_fork(bool must_be_silent) {
-  hiptrace_resident.waiting_threads = hiptrace_resident.mailbox.tid = 0;
-  hiptrace_resident.mailbox.request = 0;
-  if (must_be_silent) hiptrace_resident.state = STATE_SILENT;
 }
 
 static int count_runtime(struct dl_phdr_info *library, size_t size, void *count) {

@@ -2,7 +2,7 @@
 #pragma once
 #include <link.h>
 
-#include "../runtime.h"
+#include "../core/runtime.h"
 #include "mailbox.h"
 
 enum {
@@ -21,10 +21,14 @@ typedef struct {
 } Resident;
 
 EXPORT extern Resident hiptrace_resident;
+// In a child that was forked before the GPU was used, until its first call has asked the recorder to follow it.
+extern _Atomic bool seeks_recorder;
+// Set before the first of our calls into a runtime.
+extern _Atomic bool gpu_was_used;
+extern const Platform loader_platform;
 
 // Holds the calling thread, which is the program's, until hiptrace has visited or falls silent.
 void resident_await_visit(void);
-void resident_after_fork(bool must_be_silent);
 // How many GPU runtimes and range libraries are loaded.
 int resident_count_runtimes(void);
 // An empty memory file for hiptrace to make a ring of. Returns -errno on failure.

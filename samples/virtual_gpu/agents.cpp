@@ -2,6 +2,7 @@
 #include <hsa/hsa_ven_amd_loader.h>
 
 #include <array>
+#include <cstdio>
 
 #include "engine.h"
 
@@ -13,6 +14,7 @@ constexpr char ISA_NAME[] = "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
 
 // Attributes that are newer than Debian's headers.
 constexpr int FREE_MEMORY = 0xA015, TIMESTAMP_FREQUENCY = 0xA016, COPY_ENGINES = 0xA10A, NEAREST_CPU = 0xA113;
+constexpr int HAS_VIRTUAL_MEMORY = 0x205;
 
 hsa_status_t host_address_of(const void* device_address, const void** host_address) {
   return answer(host_address, device_address);
@@ -33,7 +35,8 @@ hsa_status_t hsa_status_string(hsa_status_t, const char** text) {
 }
 
 hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void* out) {
-  switch (attribute) {
+  switch (static_cast<int>(attribute)) {
+    case HAS_VIRTUAL_MEMORY: return answer(out, true);
     case HSA_SYSTEM_INFO_TIMESTAMP: return answer(out, model().stamp(now_ns()));
     case HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY: return answer(out, uint64_t{1'000'000'000});
     default: return answer(out, false);
@@ -69,7 +72,9 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
   switch (static_cast<int>(attribute)) {
     case HSA_AGENT_INFO_NAME: return answer(out, "gfx90a");
     case HSA_AMD_AGENT_INFO_PRODUCT_NAME: return answer(out, "Virtual gfx90a (modelled times)");
-    case HSA_AMD_AGENT_INFO_UUID: return answer(out, "GPU-0000000000000000");
+    case HSA_AMD_AGENT_INFO_UUID:
+      snprintf(static_cast<char*>(out), sizeof "GPU-0123456789abcdef", "GPU-%016lx", agent.handle);
+      return HSA_STATUS_SUCCESS;
     case HSA_AGENT_INFO_DEVICE:
       return answer(out, agent.handle == CPU_AGENT ? HSA_DEVICE_TYPE_CPU : HSA_DEVICE_TYPE_GPU);
     case HSA_AMD_AGENT_INFO_BDFID: return answer<uint32_t>(out, agent.handle << 8);

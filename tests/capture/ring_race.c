@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "ring.h"
+#include "core/ring.h"
 
 enum { WRITERS = 4, EACH = 300000 };
 static Ring *ring;

@@ -47,7 +47,8 @@ def test_c_and_python_agree_on_the_ring():
     )
     for member in (member for each in enums for member in each if member is not model.Method.IMPORTED):
         facts[f"{type(member).__name__.upper()}_{member.name}"] = member.value
-    assert_in_c("ring.h", facts)
+    facts |= {f"KIND_{member.name}": member.value for member in layout.LinkKind}
+    assert_in_c("core/ring.h", facts)
 
 
 def test_c_assembly_and_python_agree_on_the_mailbox():
@@ -68,7 +69,7 @@ def assert_in_c(header, facts):
 
 
 def test_the_ring_has_no_race_and_counts_what_it_drops(tmp_path):
-    sources = [Path(__file__).with_name("ring_race.c"), HOOKS / "ring.c"]
+    sources = [Path(__file__).with_name("ring_race.c"), HOOKS / "core" / "ring.c"]
     subprocess.run([*CC, "-fsanitize=thread", *sources, "-o", tmp_path / "race"], check=True)
     # The sanitizer's shadow memory does not fit every address-space layout.
     arrived, dropped = map(int, subprocess.check_output(["setarch", "-R", tmp_path / "race"]).split())

@@ -150,6 +150,15 @@ class Lab:
         self.run(program, *arguments, options=options).finish()
         return self.recording()
 
+    def record_by(self, way, program, *steps):
+        """Records a sample's steps, by "run" or by "attach"."""
+        if way == "run":
+            return self.record(program, *steps)
+        child = self.start(program).ready()
+        tracer = self.attach(child.pid)
+        child.step(*steps)
+        return self.detach(tracer)
+
     def attach(self, *pids, options=(), targets=None):
         """Returns once all targets are being recorded."""
         self.output.unlink(missing_ok=True)

@@ -100,6 +100,31 @@ def test_results_arrive_though_the_program_never_synchronises(lab):
     program.finish()
 
 
+@on_exact
+def test_work_that_has_ended_before_any_flush_gets_its_exact_time_live(lab):
+    program = lab.run("steps").ready()
+    program.step("tick=20")
+    lab.follow_until(
+        lambda recording: [each.method in METHODS[lab.runtime] for each in recording.kernels] == [True] * 20,
+        "all are exact",
+    )
+    program.finish()
+
+
+@on(rig.HIP_7)
+def test_work_ahead_of_a_long_kernel_is_estimated_at_once_and_exact_in_the_end(lab):
+    program = lab.run("steps").ready()
+    program.step("tick=5", "sync", "burst_then_slow=3000")
+    lab.follow_until(lambda recording: recording.names()["tick"] == 25, "the short kernels are timed")
+    assert lab.recording().names(Status.UNFINISHED) == {"slow": 1}
+    program.step("sync")
+    program.finish()
+    recording = lab.recording()
+    assert {each.method for each in recording.kernels} == {Method.ACTIVITY}
+    lab.assert_matches_log(recording)
+    assert "launched 26 = timed 26" in program.errors
+
+
 @on_all
 def test_work_in_flight_at_exit_is_collected(lab):
     recording = lab.record("steps", "slow=100", "tick=50")

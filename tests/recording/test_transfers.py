@@ -4,6 +4,7 @@ from statistics import median
 
 import pytest
 
+from hiptrace.analysis.summary import summarise
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import COPY_NAMES, Direction, HostMemory, Kind, Method, Status
 from tests import rig
@@ -60,13 +61,65 @@ def test_copies_take_their_time_from_the_runtimes_records(lab):
     assert [each.duration_ns for each in copies] == pytest.approx(true_ns, abs=10)
 
 
-@on(rig.HIP_7)
-def test_a_copy_whose_record_can_include_staging_is_an_upper_bound(lab):
+def transfers_of_log(lab):
+    return [
+        each for each in rig.read_packets(lab.log) if each.kind != "barrier" and not each.is_programs_kernel
+    ]
+
+
+@on_exact
+def test_staging_is_the_calls_time_and_not_the_gpus(lab):
     copies = lab.record("transfers", "copies").of(Kind.COPY)
-    assert {(each.host_memory == PAGEABLE, each.method) for each in copies} == {
-        (True, Method.AT_MOST),
-        (False, Method.ACTIVITY),
+    assert {each.method for each in copies} == {Method.ACTIVITY}
+    true_ns = sorted(each.duration_ns for each in transfers_of_log(lab))
+    assert sorted(each.duration_ns for each in copies) == pytest.approx(true_ns, abs=10)
+
+
+@on(rig.HIP_5)
+def test_a_copy_whose_markers_can_include_staging_is_an_upper_bound(lab):
+    copies = lab.record("transfers", "copies").of(Kind.COPY)
+    assert {each.method for each in copies if each.host_memory == PAGEABLE or each.blocking} == {
+        Method.AT_MOST
     }
+
+
+@on_exact
+@pytest.mark.parametrize("way", ["run", "attach"])
+def test_copies_and_fills_are_exact_and_add_next_to_no_packets(lab, way):
+    lab.start("transfers", "steps=3000", "sync").finish()
+    untraced = len(rig.read_packets(lab.log))
+    lab.forget_packets()
+    recording = lab.record_by(way, "transfers", "steps=3000", "sync")
+    assert len(rig.read_packets(lab.log)) - untraced <= 0.05 * 3000
+    lab.assert_matches_log(recording)
+    found_ns = sorted(each.duration_ns for each in recording.of(Kind.COPY) + recording.of(Kind.FILL))
+    assert found_ns == pytest.approx(sorted(each.duration_ns for each in transfers_of_log(lab)), abs=10)
+
+
+@on_exact
+def test_a_kernel_that_hangs_behind_a_copy_is_named(lab):
+    program = lab.start("transfers").ready()
+    tracer = lab.attach(program.pid)
+    program.step("steps=50", "sync", "steps=50", "hang")
+    lab.follow_until(lambda recording: recording.count(Status.TIMED) == 100, "those before it are timed")
+    assert [each.name for each in summarise(lab.detach(tracer).trace).in_flight][-1] == "work"
+    assert lab.recording().count(Status.UNFINISHED) == 1
+
+
+@on_all
+def test_2d_and_3d_copies(lab):
+    copies = lab.record("transfers", "shapes").of(Kind.COPY)
+    assert [(each.bytes, each.direction, each.host_memory) for each in copies] == [
+        (3 * 1024, UP, PAGEABLE),
+        (20 * 1024, DOWN, PINNED),
+    ]
+
+
+@on(rig.HIP_7)
+def test_a_batch_of_copies(lab):
+    [copy] = lab.record("transfers", "batch").of(Kind.COPY)
+    assert (copy.bytes, copy.direction, copy.host_memory) == (3 * MIB, UP, PAGEABLE)
+    assert copy.duration_ns == pytest.approx(sum(each.duration_ns for each in transfers_of_log(lab)), abs=10)
 
 
 @on_all

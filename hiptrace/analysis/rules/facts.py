@@ -63,7 +63,7 @@ class Facts:
     """Its arrays are by position in the schedule, unless their names say op."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+        self.trace, self.gpu_of_op = trace, trace.gpu_of_ops()
         self.work = work = schedule_of(trace)
         self.gaps = gaps_in(trace, work)
         self.duration_ns: Ints = work.end_ns - work.start_ns
@@ -145,13 +145,13 @@ class Facts:
         """The stake is summed over the work at position. The example is by default the middle one."""
         trace, work = self.trace, self.work
         is_touched = np.zeros(len(self.span_ns), bool)
-        is_touched[gather(trace.ops["device"], gather(work.op, position))] = True
+        is_touched[gather(self.gpu_of_op, gather(work.op, position))] = True
         example = int(position[len(position) // 2]) if example is None else example
         row = int(work.row[example]) if row is None else row
         site, parent = self.op_at(row)["site"], trace.events.parent[row]
         if site == NONE and parent != NONE:
             site = self.op_at(parent)["site"]
-        part = work.devices[trace.ops["device"][work.op[example]]]
+        part = work.devices[self.gpu_of_op[work.op[example]]]
         around = slice(max(example - 2, part.start), min(example + 3, part.stop))
         return Finding(
             rule=rule,

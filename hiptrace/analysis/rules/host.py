@@ -94,24 +94,64 @@ def wait_per_step(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
-    position = np.flatnonzero(facts.caused_by(Cause.ALLOCATION))
-    frees = int(facts.op_counts[ops_of(facts.trace, Kind.FREE), Status.DONE].sum())
+def _repeated_gaps(facts: Facts, cause: Cause) -> Iterator[tuple[Ints, int, int]]:
+    """For each place that causes gaps again and again: their positions, their sum, and one call."""
+    position = np.flatnonzero(facts.caused_by(cause))
     calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
     for own in facts.by_call_site(facts.trace.events.op[calls], idle_ns):
-        if min(len(own), frees) >= REPEATED:
-            row, stake_ns = int(calls[own[len(own) // 2]]), idle_ns[own].sum()
+        if len(own) >= REPEATED:
+            yield position[own], int(idle_ns[own].sum()), int(calls[own[len(own) // 2]])
+
+
+def _idled(position: Ints, stake_ns: int) -> str:
+    return (
+        f"The GPU idled {count(len(position), 'time')}, for {duration(stake_ns / len(position))} on average"
+    )
+
+
+def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
+    if facts.op_counts[ops_of(facts.trace, Kind.FREE), Status.DONE].sum() < REPEATED:
+        return
+    for position, stake_ns, row in _repeated_gaps(facts, Cause.ALLOCATION):
+        yield facts.finding(
+            "allocation-in-loop",
+            position,
+            stake_ns,
+            title="Memory is allocated and freed in the steady loop",
+            evidence=f"{_idled(position, stake_ns)}, around {facts.text(facts.op_at(row)['api'])}. "
+            "A free also waits for the GPU.",
+            remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and hipFreeAsync.",
+            row=row,
+        )
+
+
+def setup_in_loop(facts: Facts) -> Iterator[Finding]:
+    for position, stake_ns, row in _repeated_gaps(facts, Cause.RUNTIME_CALL):
+        # Shorter gaps are those of a loop that is bound by launches, which tiny-kernels speaks of.
+        if stake_ns >= _TINY_NS * len(position):
+            call = facts.text(facts.op_at(row)["api"])
             yield facts.finding(
-                "allocation-in-loop",
-                position[own],
+                "setup-in-loop",
+                position,
                 stake_ns,
-                title="Memory is allocated and freed in the steady loop",
-                evidence=f"The GPU idled {count(len(own), 'time')}, for {duration(stake_ns / len(own))} on "
-                f"average, around {facts.text(facts.op_at(row)['api'])}. A free also waits for the GPU.",
-                remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and "
-                "hipFreeAsync.",
+                title=f"The steady loop keeps calling {call}",
+                evidence=f"{_idled(position, stake_ns)}, in runtime calls of which {call} took longest.",
+                remedy="Make streams, events and graphs once and reuse them. A graph can be updated in place.",
                 row=row,
             )
+
+
+def host_functions(facts: Facts) -> Iterator[Finding]:
+    for position, stake_ns, row in _repeated_gaps(facts, Cause.HOST_FUNCTION):
+        yield facts.finding(
+            "host-functions",
+            position,
+            stake_ns,
+            title="Host functions hold up the stream",
+            evidence=f"{_idled(position, stake_ns)}, while the runtime ran a host function or stream callback.",
+            remedy="Give the function a stream of its own that waits for an event, or let it only wake a thread.",
+            row=row,
+        )
 
 
 def host_work(facts: Facts) -> Iterator[Finding]:

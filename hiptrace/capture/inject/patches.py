@@ -19,6 +19,7 @@ from hiptrace.capture.inject.threads import JUMP_BYTES
 
 _PLATFORMS = {
     "libamdhip64": "hip",
+    "libhsa-runtime64": "hsa",
     "libcuda.so": "cuda",
     "libroctx64": "roctx",
     "librocprofiler-sdk-roctx": "roctx",
@@ -27,9 +28,9 @@ _OWN_FUNCTIONS = (
     *("__hipRegisterFatBinary", "__hipRegisterFunction", "__hipRegisterVar", "__hipUnregisterFatBinary"),
     *("__hipPushCallConfiguration", "hipLaunchKernel", "hipConfigureCall", "hipLaunchByPtr"),
 )
-DETOUR_BYTES, MOVED_CODE_OFFSET = 80, 16
+DETOUR_BYTES, MOVED_CODE_OFFSET = 96, 32
 _COPIED_BYTES = 96
-_JUMP, _JUMP_THROUGH_NEXT_WORD = b"\xe9", b"\xff\x25\0\0\0\0"
+_JUMP, _LOAD_R11, _JUMP_THROUGH_NEXT_WORD = b"\xe9", b"\x49\xbb", b"\xff\x25\0\0\0\0"
 
 
 def runtime_libraries(libraries: LibraryList) -> list[tuple[str, Library]]:
@@ -40,8 +41,18 @@ def runtime_libraries(libraries: LibraryList) -> list[tuple[str, Library]]:
 class _Hook:
     name: str
     address: int
-    thunk_address: int
+    own_address: int
+    """Of what our library keeps about it."""
     detour_address: int
+    arrival_address: int
+
+    @property
+    def detour(self) -> bytes:
+        """What comes before the moved code."""
+        code = struct.pack(
+            "<2sQ6sQ", _LOAD_R11, self.own_address, _JUMP_THROUGH_NEXT_WORD, self.arrival_address
+        )
+        return code.ljust(MOVED_CODE_OFFSET, b"\xcc")
 
     @property
     def jump(self) -> bytes:
@@ -78,8 +89,7 @@ class Patcher:
             if code is None:
                 self.unhooked[hook.name] = None
                 continue
-            to_thunk = _JUMP_THROUGH_NEXT_WORD + struct.pack("<Q", hook.thunk_address)
-            self.memory.write(hook.detour_address, to_thunk.ljust(MOVED_CODE_OFFSET, b"\xcc") + bytes(code))
+            self.memory.write(hook.detour_address, hook.detour + bytes(code))
             ready.append(hook)
         if ready:
             self._write_jumps({hook: todo[hook] for hook in ready})
@@ -104,8 +114,8 @@ class Patcher:
         yield "libc", "the C library", {"_exit": libraries.find("_exit", libraries.named("libc.so", "libc-"))}
         runtimes = runtime_libraries(libraries)
         for platform, library in runtimes:
-            yield platform, library.name, library.exports
-        if all(platform == "roctx" for platform, _ in runtimes) and (
+            yield platform, library.name, library.functions
+        if all(platform in ("roctx", "hsa") for platform, _ in runtimes) and (
             own := self._own_functions(libraries.libraries[0].bias)
         ):
             yield "hip", "the executable", own
@@ -123,10 +133,13 @@ class Patcher:
         if not self.servant.call(self.plan_function, table, platform.encode()) & 1:
             self.unhooked[f"all of {title}"] = None
             return []
-        slot_field, hooks = json.loads(self.memory.text(self.servant.text_address))
+        slot_field, arrival_address, hooks = json.loads(self.memory.text(self.servant.text_address))
         # This function only stores its argument. Knowing where lets the hooks see who holds the slot.
         register = exports.get("hipRegisterTracerCallback")
         if register and not self.memory.unpack("<Q", slot_field)[0]:
             distance = relocator().find_store(self._code_at(register).hex())
             self.memory.write(slot_field, struct.pack("<Q", 0 if distance is None else register + distance))
-        return [_Hook(*each) for each in hooks]
+        names = {address: name for name, address in exports.items()}
+        return [
+            _Hook(names[address], address, own, detour, arrival_address) for address, own, detour in hooks
+        ]

@@ -85,9 +85,9 @@ class EventLanes:
 
     def _route(self, side: str) -> Ids:
         """For each op, the code of its lane on the host or the GPU, or its process or device."""
-        ops = self.trace.ops[len(self._routes[side]) :]
-        if len(ops):
-            for each, codes in _routes(ops).items():
+        first = len(self._routes[side])
+        if len(ops := self.trace.ops[first:]):
+            for each, codes in _routes(ops, self.trace.gpu_of_ops(first)).items():
                 self._routes[each] = np.concatenate([self._routes[each], codes], dtype=np.int32)
         return self._routes[side]
 
@@ -201,18 +201,16 @@ def _key(code: int) -> LaneKey:
     return LaneKey(Role(code % len(Role)), code // len(Role))
 
 
-def _routes(ops: NDArray[np.void]) -> dict[str, NDArray[Any]]:
+def _routes(ops: NDArray[np.void], gpus: NDArray[Any]) -> dict[str, NDArray[Any]]:
     def coded(role: Any, owner: NDArray[Any]) -> NDArray[Any]:
         return np.where(owner == NONE, NONE, owner * len(Role) + role)
 
     host_role = np.where(np.isin(ops["kind"], (Kind.RANGE, Kind.MARK)), Role.RANGES, Role.CALLS)
     stream_role = np.where(ops["kind"] == Kind.REPLAY, Role.REPLAYS, Role.WORK)
-    gpu = np.where(
-        ops["stream"] == NONE, coded(Role.STREAMLESS, ops["device"]), coded(stream_role, ops["stream"])
-    )
+    gpu = np.where(ops["stream"] == NONE, coded(Role.STREAMLESS, gpus), coded(stream_role, ops["stream"]))
     return {
         "host": coded(host_role, ops["thread"]),
         "gpu": gpu,
         "process": ops["process"],
-        "device": ops["device"],
+        "device": gpus,
     }

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from hiptrace.analysis import units
 from hiptrace.gui.document import Document
 from hiptrace.gui.index.lanes import Lane, LaneKey, Role
-from hiptrace.trace.catalog import NONE
+from hiptrace.trace.catalog import NONE, Process
 
 Group = tuple[str, int]
 
@@ -136,6 +136,10 @@ class Rows:
         return len(row.depths)
 
 
+def _tell_apart(process: Process) -> str:
+    return f"pid {process.pid}" if process.rank == NONE else f"rank {process.rank}"
+
+
 class _Builder:
     def __init__(self, document: Document) -> None:
         self._document, self._trace = document, document.trace
@@ -146,8 +150,11 @@ class _Builder:
         threads: dict[int, list[list[Row]]] = defaultdict(list)
         projected: dict[int, list[Row]] = defaultdict(list)
         devices: dict[int, list[Row]] = defaultdict(list)
+        gpus = [*trace.gpu_of_devices(), NONE]
+        shared = {gpu for gpu, users in Counter(gpus).items() if users > 1}
         for index in self._stream_order():
-            streams[trace.streams[index].device] += self._stream(index)
+            gpu = gpus[trace.streams[index].device]
+            streams[gpu] += self._stream(index, is_shared=gpu in shared)
         for index, thread in enumerate(trace.threads):
             threads[thread.process] += filter(None, [self._thread(index)])
             is_one_of_many = len(self._document.derived.range_rows) > len(trace.processes)
@@ -155,7 +162,7 @@ class _Builder:
             about = f"The ranges of thread {thread.tid}, each over the GPU work that was launched in it."
             projected[thread.process] += self._lane(Role.PROJECTED, index, title, "on the GPU", about)
         for index, device in sorted(enumerate(trace.devices), key=lambda item: item[1].ordinal):
-            devices[device.process] += self._device(index, streams[index])
+            devices[NONE if index in shared else device.process] += self._device(index, streams[index])
         rows = []
         for index, process in sorted(enumerate(trace.processes), key=lambda item: item[1].rank):
             host = [row for thread_rows in threads[index] for row in thread_rows]
@@ -175,7 +182,7 @@ class _Builder:
             ]
             row = Row(
                 process.name or "Process",
-                f"pid {process.pid}" if process.rank == NONE else f"rank {process.rank}",
+                _tell_apart(process),
                 group=("process", index),
                 process=index,
                 children=[*host, *self._troubles(index), *projected[index], *devices[index]],
@@ -183,7 +190,7 @@ class _Builder:
             )
             rows += [row] * bool(row.children)
         # These belong to no one process.
-        loose = [*streams[NONE], *self._memory(NONE, "Pinned memory")]
+        loose = [*devices[NONE], *streams[NONE], *self._memory(NONE, "Pinned memory")]
         if loose and len(rows) == 1:
             rows[0].children += loose
         elif loose:
@@ -244,9 +251,15 @@ class _Builder:
             *self._lane(Role.STREAMLESS, index, "Unknown stream", "", "Work whose stream was not recorded."),
             *streams,
         ]
-        about = " · ".join(
-            filter(None, [device.name, device.arch, "the height of the bars is its busy share"])
-        )
+        place = self._trace.place_of(index)
+        facts = [
+            device.name,
+            device.arch,
+            place.bus_id,
+            place.uuid,
+            "the height of the bars is its busy share",
+        ]
+        about = " · ".join(filter(None, facts))
         key, detail = LaneKey(Role.BUSY, index), device.name
         return [Row(f"GPU {device.ordinal}", detail, key, ("device", index), children, about)] * bool(
             children
@@ -260,10 +273,14 @@ class _Builder:
             Row(title, f"peak {peak}", LaneKey(Role.MEMORY, device), about="Bytes allocated and not freed.")
         ]
 
-    def _stream(self, index: int) -> list[Row]:
+    def _stream(self, index: int, *, is_shared: bool) -> list[Row]:
         stream = self._trace.streams[index]
         title = "Null stream" if stream.is_null else f"Stream {stream.number}"
+        detail = stream.name
+        if is_shared:
+            process = self._trace.processes[self._trace.devices[stream.device].process]
+            detail = f"{_tell_apart(process)} {detail}".rstrip()
         return [
             *self._lane(Role.REPLAYS, index, title, "graphs", "Graph replays. Their kernels are below them."),
-            *self._lane(Role.WORK, index, title, stream.name, "Kernels, copies and fills."),
+            *self._lane(Role.WORK, index, title, detail, "Kernels, copies and fills."),
         ]

@@ -1,0 +1,36 @@
+#include "session.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+__attribute__((used)) Ring *ring;  // entry/arrival.S reads it
+bool is_silent;
+_Thread_local Thread this_thread;
+Runtime runtimes[MAX_RUNTIMES];
+_Atomic size_t runtime_count;
+
+void session_introduce(Thread *thread, uint16_t epoch) {
+  if ((uint16_t)thread->edition != epoch) {
+    thread->tid = (uint32_t)gettid();
+    thread->range_depth = 0;
+    thread->launch_site = NULL;
+    thread->is_configured = false;
+  }
+  thread->edition = session_edition(epoch);
+  char name[16] = "";
+  prctl(PR_GET_NAME, name);
+  ring_put_fact(ring, epoch, (Fact){FACT_THREAD, .numbers = {thread->tid}}, name, strlen(name));
+}
+
+void session_check_recorder(void) {
+  // A recorder takes its seat before it sets the epoch.
+  uint32_t epoch = ring->epoch;
+  if (epoch && !ring_live_seat(ring) && atomic_compare_exchange_strong(&ring->epoch, &epoch, 0))
+    madvise(ring->records, sizeof ring->records, MADV_REMOVE);
+}
+
+void session_note(uint16_t epoch, const char *text) {
+  ring_put_fact(ring, epoch, (Fact){.what = FACT_NOTE}, text, strlen(text));
+}
