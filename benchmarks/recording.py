@@ -130,6 +130,10 @@ def launch(folder: Path) -> None:
         if runtime != rig.HIP_5:
             figure("  of which the runtime's own, for a bound event", cost["bound"], "ns")
         figure("left after detach", cost["detached"], "ns", beside=untraced, at_most=20)
+        askers = {"untraced": Launcher(runtime), "traced": Launcher(runtime, *_traced(folder / "question"))}
+        cost = added_ns({name: (each, "question") for name, each in askers.items()}, 200_000)
+        untraced = ("untraced hipGetDevice", cost["untraced"])
+        figure("a hooked call that is not recorded adds", cost["traced"], "ns", beside=untraced, at_most=60)
 
 
 def shapes(folder: Path) -> None:

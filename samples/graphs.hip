@@ -41,16 +41,19 @@ int main(int argc, char** argv) {
     });
   };
   const hipGraphExec_t linear = instantiate(chain(second, 30));
-  const hipGraphExec_t branched = instantiate(capture(stream, [&] {
-    first<<<11, 64, 0, stream>>>();
-    CHECK(hipEventRecord(forked, stream));
-    CHECK(hipStreamWaitEvent(side, forked, 0));
-    second<<<31, 64, 0, stream>>>();
-    second<<<41, 64, 0, side>>>();
-    CHECK(hipEventRecord(joined, side));
-    CHECK(hipStreamWaitEvent(stream, joined, 0));
-    third<<<51, 64, 0, stream>>>();
-  }));
+  const auto fork = [&](void (*middle)()) {
+    return capture(stream, [&] {
+      first<<<11, 64, 0, stream>>>();
+      CHECK(hipEventRecord(forked, stream));
+      CHECK(hipStreamWaitEvent(side, forked, 0));
+      middle<<<31, 64, 0, stream>>>();
+      middle<<<41, 64, 0, side>>>();
+      CHECK(hipEventRecord(joined, side));
+      CHECK(hipStreamWaitEvent(stream, joined, 0));
+      third<<<51, 64, 0, stream>>>();
+    });
+  };
+  const hipGraphExec_t branched = instantiate(fork(second));
   const hipGraphExec_t mixed = instantiate(capture(stream, [&] {
     CHECK(hipMemsetAsync(buffer, 0, 1 << 20, stream));
     first<<<12, 64, 0, stream>>>();
@@ -60,16 +63,18 @@ int main(int argc, char** argv) {
   const auto replay = [&](hipGraphExec_t graph) {
     return [=](long count) { while (count--) CHECK(hipGraphLaunch(graph, stream)); };
   };
+  const auto update = [](hipGraphExec_t executable, hipGraph_t graph) {
+    hipGraphNode_t node;
+    hipGraphExecUpdateResult result;
+    CHECK(hipGraphExecUpdate(executable, graph, &node, &result));
+  };
 
   return run_steps(argc, argv, {
     {"linear", replay(linear)},
     {"branched", replay(branched)},
     {"mixed", replay(mixed)},
-    {"update", [&](long) {
-      hipGraphNode_t node;
-      hipGraphExecUpdateResult result;
-      CHECK(hipGraphExecUpdate(linear, chain(replacement, 70), &node, &result));
-    }},
+    {"update_linear", [&](long) { update(linear, chain(replacement, 70)); }},
+    {"update_branched", [&](long) { update(branched, fork(replacement)); }},
     {"outside", [&](long count) { while (count--) outside<<<7, 64, 0, stream>>>(); }},
     {"sync", [](long) { CHECK(hipDeviceSynchronize()); }},
     {"sleep", [](long ms) { usleep(ms * 1000); }},

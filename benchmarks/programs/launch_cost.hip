@@ -1,6 +1,7 @@
 // Prints the CPU time that a launch costs its own thread, in ns. benchmarks/recording.py runs it.
 //   launch_cost STREAMS THREADS DEVICES KERNELS WAIT_EVERY, then a line on stdin for each measurement:
-//   "plain N" for N launches; "pair N" for each between two hipEventRecord calls; "bound N" for each with a stop event.
+//   "plain N" for N launches; "pair N" for each between two hipEventRecord calls; "bound N" for each with a stop event;
+//   "question N" for N calls of hipGetDevice in place of launches.
 #include <hip/hip_ext.h>
 #include <sched.h>
 #include <unistd.h>
@@ -39,13 +40,17 @@ struct Lane {
   }
 
   void measure(const std::string& mode, long launches) {
-    const bool pair = mode == "pair", bound = mode == "bound";
+    const bool pair = mode == "pair", bound = mode == "bound", question = mode == "question";
     CHECK(hipSetDevice(device));
     bursts_ns.clear();
     for (long done = 0; done < launches; done += BURST) {
       double waited_ns = 0, began_ns = thread_ns();
       for (int i = 0; i < BURST; i++, turn++) {
         const hipStream_t stream = streams[turn % streams.size()];
+        if (question) {
+          CHECK(hipGetDevice(&device));
+          continue;
+        }
         if (pair) CHECK(hipEventRecord(events[2 * i], stream));
         launch(stream, bound ? events[i] : nullptr);
         if (pair) CHECK(hipEventRecord(events[2 * i + 1], stream));

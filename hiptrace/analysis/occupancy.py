@@ -38,6 +38,8 @@ class _Unit:
     lds_granule: int = 1
     lds_reserved: int = 0
     blocks: int = 0
+    barriers: int = 0
+    """Each block of more than one wave takes one."""
 
 
 def _sm(warps: int, blocks: int, shared_kib: int, granule: int = 128, reserved: int = _KIB) -> _Unit:
@@ -47,7 +49,9 @@ def _sm(warps: int, blocks: int, shared_kib: int, granule: int = 128, reserved: 
 _UNITS = {
     r"gfx950": _Unit(64, 8, 512, 8, 160 * _KIB, sgprs=800),
     r"gfx90a|gfx94\d": _Unit(64, 8, 512, 8, 64 * _KIB, sgprs=800),
-    r"gfx90\w": _Unit(64, 8, 256, 4, 64 * _KIB, sgprs=800),
+    r"gfx90\w": _Unit(64, 10, 256, 4, 64 * _KIB, sgprs=800, barriers=16),
+    r"gfx101\d": _Unit(32, 20, 1024, 8, 128 * _KIB, barriers=32),
+    r"gfx1250": _Unit(32, 16, 1024, 16, 320 * _KIB),
     r"gfx110[01]|gfx1151|gfx120[01]": _Unit(32, 16, 1536, 24, 128 * _KIB),
     r"gfx103\d|gfx11\d\d": _Unit(32, 16, 1024, 16, 128 * _KIB),
     r"sm_7[02]": _sm(64, 32, 96, granule=256, reserved=0),
@@ -56,6 +60,7 @@ _UNITS = {
     r"sm_86": _sm(48, 16, 100),
     r"sm_87": _sm(48, 16, 164),
     r"sm_89|sm_12[01]": _sm(48, 24, 100),
+    r"sm_110": _sm(48, 24, 228),
     r"sm_90|sm_10[03]": _sm(64, 32, 228),
 }
 
@@ -79,13 +84,14 @@ def occupancy(
     lds_bytes = _round_up(max(resources.lds_bytes, 0) + shared_bytes + unit.lds_reserved, unit.lds_granule)
 
     # In a tie the first is named, because easing a later one alone would not help.
-    blocks = {"block size": min(slots // block_waves, unit.blocks or slots)}
+    most_blocks = unit.blocks or (unit.barriers if block_waves > 1 else 0) or slots
+    blocks = {"block size": min(slots // block_waves, most_blocks)}
     if resources.vgprs:
         blocks[registers] = (
             _SIMDS * (unit.vgprs // _round_up(resources.vgprs, unit.vgpr_granule)) // block_waves
         )
     if unit.sgprs and resources.sgprs > 0:
-        blocks["SGPRs"] = _SIMDS * (unit.sgprs // _round_up(resources.sgprs, 16)) // block_waves
+        blocks["SGPRs"] = _SIMDS * (unit.sgprs // resources.sgprs) // block_waves
     if lds_bytes:
         blocks[lds] = unit.lds_bytes // lds_bytes
     limiter = min(blocks, key=blocks.__getitem__)

@@ -95,8 +95,8 @@ static void locate(const void *address, Place *place) {
 static uint32_t announce_kernel(uint16_t epoch, uint64_t key, const KernelInfo *info, uint8_t device_id,
                                 const Place *place) {
   char *text;
-  bool is_mangled = info->name && !strncmp(info->name, "_Z", 2);
-  char *demangled = is_mangled && demangle ? demangle(info->name, NULL, NULL, &(int){0}) : NULL;
+  // Also a plain name, since the runtime takes a kernel called "f" for the type float.
+  char *demangled = info->name && demangle ? demangle(info->name, NULL, NULL, &(int){0}) : NULL;
   int bytes = asprintf(&text, "%.*s%c%s%c%.*s", MAX_TEXT_BYTES, info->name ?: "", 0, place ? place->path : "", 0,
                        MAX_TEXT_BYTES, demangled ?: "");
   free(demangled);

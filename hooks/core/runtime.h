@@ -33,7 +33,7 @@ enum {
   PINNED = 1 << 9,            // allocates host memory
   OUTLIVES_CONTEXT = 1 << 10, // allocates memory that a reset does not free
   REPLAYS = 1 << 11,          // launches a HIP graph, which needs care for good: see timing/activity.c
-  ALTERS_STREAM = 1 << 12,    // may begin a stream's capture, which the collector's flush must not meet
+  ALTERS_STREAM = 1 << 12,    // the collector must not flush a stream meanwhile, as one whose capture begins
   // Of functions that are only watched.
   SUBMITS_NOTHING = 1 << 13,  // so the markers around it stay chained
   NO_STATUS = 1 << 14,        // what it returns is not an error of its own
@@ -115,6 +115,7 @@ struct Runtime {
   _Atomic(void *) own_callback;                 // set once hiptrace has put it there
   _Atomic uint64_t agreed_count, failed_count;  // of its activity records
   _Atomic uint32_t proof_count;                 // of the transfers and replays that had markers, to prove them
+  _Atomic int64_t first_proof_ns;
 
   // The same in both platforms.
   int (*get_version)(int *);

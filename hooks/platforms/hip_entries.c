@@ -37,7 +37,7 @@ const Entry hip_entries[] = {
   {"hipLaunchCooperativeKernelMultiDevice", on_launch_list, HOST_POINTER},
   {"hipExtLaunchMultiKernelMultiDevice", on_launch_list, HOST_POINTER},
   {"hipModuleLaunchCooperativeKernelMultiDevice", on_launch_list},
-  {"hipGraphLaunch", on_replay, REPLAYS, .stream = 2},
+  {"hipGraphLaunch", on_replay, REPLAYS | ALTERS_STREAM, .stream = 2},
   {"hipGraphExecUpdate", on_graph_update, TRACKS},
   {"hipGraphExecKernelNodeSetParams", on_graph_update, TRACKS},
   {"hipGraphExecNodeSetParams", on_graph_update, TRACKS},

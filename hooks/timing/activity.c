@@ -111,6 +111,11 @@ static void add_report(Timer *timer, const ActivityRecord *record) {
     timer->reports = reports;
     timer->report_room = room;
   }
+  // HIP 6.3 can pair a task's names with the wrong times, which then do not come in order.
+  if (!has_promised && record->command == COMMAND_TASK && timer->use.has_task_reported && timer->report_count) {
+    const Report *last = &timer->reports[timer->report_count - 1];
+    timer->use.is_scrambled |= last->queue == report.queue && report.start < last->start;
+  }
   timer->reports[timer->report_count++] = report;
   timer->stream->reported_call_ns = later(timer->stream->reported_call_ns, timer->use.call_start_ns);
   if (timer->use.kind != KIND_REPLAY) return;

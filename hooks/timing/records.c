@@ -28,7 +28,7 @@ static int64_t host_minus_boottime_ns(int64_t now) {
 
 // The span of the timer's own reports. It has no method if one of them cannot be true.
 static Interval span_of_reports(Timer *timer, int64_t now) {
-  if (timer->report_count <= timer->use.sibling_count) return (Interval){0};
+  if (timer->report_count <= timer->use.sibling_count || timer->use.is_scrambled) return (Interval){0};
   if (timer->report_count > 1) qsort(timer->reports, timer->report_count, sizeof *timer->reports, by_device_then_start);
   const Report *first = timer->reports + timer->use.siblings_before;
   const Report *end = timer->use.kind == KIND_KERNEL ? first + 1 : timer->reports + timer->report_count;

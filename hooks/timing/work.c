@@ -14,8 +14,10 @@
 #define MAX_CHAIN_AGE_NS 5000000
 // A launch can block on a full queue. Other threads then go on without the lock, and are timed by a pair.
 #define MAX_LOCK_WAIT_NS 20000000
-// So many transfers and replays get markers while no record has been proved. A burst is not held to more.
+// Transfers and replays get markers until a record has been proved. A burst that outruns the proof is spared them after
+// so many, and for so long. If the proof then fails, those few go untimed.
 #define MAX_PROOFS 12
+#define MAX_TRUST_AHEAD_NS 50000000
 // A call that takes longer may have lost its CPU, or waited for a lock whose holder had.
 #define SLOW_CALL_NS 10000
 #define STALLED_CALL_NS 200000
@@ -84,10 +86,17 @@ static bool wants_records(const Runtime *runtime, const Work *work) {
   return work->event.kind != KIND_KERNEL || (runtime->binds && (!work->can_bind || runtime->bound_needs_report));
 }
 
-// A kernel always has an end event. Records come in batches, so they alone could not tell which kernel hangs.
+static bool expects_true_records(const Runtime *runtime) {
+  return runtime->agreed_count ||
+         (runtime->proof_count >= MAX_PROOFS && now_ns() - runtime->first_proof_ns < MAX_TRUST_AHEAD_NS);
+}
+
 static bool can_do_without_events(const Runtime *runtime, const Work *work) {
-  return work->is_reported && work->event.kind != KIND_KERNEL && (work->ends_inside || stream_can_be_flushed(work->stream)) &&
-         (runtime->agreed_count || runtime->proof_count >= MAX_PROOFS);
+  // Records come in batches, so they alone could not tell which kernel hangs.
+  if (work->event.kind == KIND_KERNEL) return false;
+  // Where a replay is the first profiled command of its batch, HIP 6.3 can give its kernels each other's times.
+  if (work->event.kind == KIND_REPLAY && !runtime->bound_needs_report) return false;
+  return work->is_reported && (work->ends_inside || stream_can_be_flushed(work->stream)) && expects_true_records(runtime);
 }
 
 void work_begin(Call *call, Work *work) {
@@ -134,7 +143,8 @@ void work_end(Call *call, Work *work) {
   if (timer->use.has_end) {
     int status = runtime->record_event(timer->end, work->handle);
     timer->use.marked_ns = now_ns();
-    if (timer->use.question_count && runtime->proof_count < MAX_PROOFS) runtime->proof_count++;
+    if (timer->use.question_count && runtime->proof_count < MAX_PROOFS && !runtime->proof_count++)
+      runtime->first_proof_ns = call->end_ns;
     if (!succeeded(call, status)) work_abandon_timer(work);
   } else if (!timer->use.question_count) {
     // The runtime made no command of it, as with a copy between two places on the host.

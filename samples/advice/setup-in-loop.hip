@@ -9,7 +9,9 @@ int main(int argc, char** argv) {
     const hipGraph_t graph = capture(stream, [&] {
       for (int node = 0; node < 2000; node++) scale<<<FULL_GRID, THREADS, 0, stream>>>(values);
     });
-    CHECK(hipGraphExecDestroy(instantiate(graph)));
+    hipGraphExec_t executable;
+    CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    CHECK(hipGraphExecDestroy(executable));
     CHECK(hipGraphDestroy(graph));
   };
   build();

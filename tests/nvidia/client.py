@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from ctypes import byref, c_int, c_uint, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_long, c_size_t, c_uint, c_void_p
 
 
 class Function(ctypes.Structure):
@@ -11,6 +11,10 @@ class Function(ctypes.Structure):
 
 class Config(ctypes.Structure):
     _fields_ = (("grid", c_uint * 3), ("block", c_uint * 3), ("shared", c_uint), ("stream", c_void_p))
+
+
+class Array3D(ctypes.Structure):
+    _fields_ = (("extent", c_size_t * 3), ("format", c_uint), ("channels", c_uint), ("flags", c_uint))
 
 
 cuda = ctypes.CDLL(sys.argv[1])
@@ -31,6 +35,8 @@ for _ in range(300):
 cuda.cuDevicePrimaryCtxRelease_v2(0)
 cuda.cuLaunchKernel_ptsz(byref(tile), 20, 1, 1, 64, 1, 1, 0, None, None, None)
 cuda.cuLaunchCooperativeKernel(byref(tile), 30, 1, 1, 64, 1, 1, 0, None, None)
+cuda.cuLaunchKernel(byref(tile), 60, 1, 1, 64, 1, 1, 0, stream, None, None)
+cuda.cuLaterWork(stream)
 cuda.cuLaunchKernelEx(byref(Config((40, 1, 1), (64, 1, 1), 8, stream)), byref(tile), None, None)
 refused = cuda.cuLaunchKernel(byref(tile), 0, 1, 1, 64, 1, 1, 0, stream, None, None)
 cuda.cuStreamBeginCapture_v2(stream, 0)
@@ -40,6 +46,13 @@ cuda.cuGraphLaunch(None, stream)
 cuda.cuStreamSynchronize(stream)
 cuda.cuMemcpyDtoH_v2(ctypes.create_string_buffer(256), device, 256)
 cuda.cuMemFree_v2(device)
+array, mipmap, two_floats = c_void_p(), c_void_p(), Array3D((8, 4, 2), 0x20, 2, 0)
+cuda.cuArray3DCreate_v2(byref(array), byref(two_floats))
+cuda.cuMipmappedArrayCreate(byref(mipmap), byref(two_floats), 3)
+cuda.cuArrayDestroy(array)
 cuda.cuDevicePrimaryCtxReset_v2(0)
 cuda.cuLaunchKernel(byref(tile), 50, 1, 1, 64, 1, 1, 0, None, None, None)
-print(f"refused {refused}, captured {nodes.value}")
+cuda.cuLaterFailure()
+cuda.cuLaterSum.restype = c_double
+total = cuda.cuLaterSum(c_float(0.5), *[c_long(1)] * 6, c_double(0.25), *[c_long(2)] * 10)
+print(f"refused {refused}, captured {nodes.value}, sum {total}")

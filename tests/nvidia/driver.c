@@ -98,6 +98,9 @@ int cuEventElapsedTime(float *ms, Event *from, Event *to) {
 
 int cuMemAlloc_v2(void **out) { return *out = device_memory, 0; }
 int cuMemHostAlloc(void **out) { return *out = pinned_memory, 0; }
+int cuArray3DCreate_v2(void **out) { return *out = device_memory + 1, 0; }
+int cuMipmappedArrayCreate(void **out) { return *out = device_memory + 2, 0; }
+int cuArrayDestroy(void) { return 0; }
 int cuMemFree_v2(void) { return 0; }
 int cuPointerGetAttributes(unsigned count, int *what, unsigned **out, void *pointer) {
   return **out = pointer == device_memory ? 2 : pointer == pinned_memory, 0;
@@ -105,3 +108,12 @@ int cuPointerGetAttributes(unsigned count, int *what, unsigned **out, void *poin
 int cuMemcpyAsync(void *to, void *from, size_t bytes, Stream *stream) { return launch(50, find(stream, &legacy)); }
 int cuMemcpyDtoH_v2(void) { return launch(50, &legacy) || wait_for(&legacy); }
 int cuMemsetD32Async(void *to, unsigned value, size_t count, Stream *stream) { return launch(9, find(stream, &legacy)); }
+
+// Of a later driver, and so unknown to hiptrace.
+int cuLaterWork(Stream *stream) { return submit(stream, 500000); }
+int cuLaterFailure(void) { return INVALID_VALUE; }
+double cuLaterSum(float a, long b, long c, long d, long e, long f, long g, double h, long i, long j, long k, long l, long m,
+                  long n, long o, long p, long q, long r) {
+  for (int64_t end_ns = now_ns() + 1000000; now_ns() < end_ns;) continue;
+  return a + h + (double)(b + c + d + e + f + g + i + j + k + l + m + n + o + p + q + 1000 * r);
+}

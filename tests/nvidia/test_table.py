@@ -45,7 +45,7 @@ def of_kind(trace, kind):
 
 
 def test_the_program_sees_its_own_error_and_only_its_own_graph_node(traced):
-    assert traced[1] == "refused 1, captured 1\n"
+    assert traced[1] == "refused 1, captured 1, sum 2024.75\n"
 
 
 def test_every_launch_form_is_named_and_counted(traced):
@@ -55,13 +55,14 @@ def test_every_launch_form_is_named_and_counted(traced):
     assert seen == [("cuLaunchKernel", "scale<float>", 10)] * 300 + [
         ("cuLaunchKernel_ptsz", "tile", 20),
         ("cuLaunchCooperativeKernel", "tile", 30),
+        ("cuLaunchKernel", "tile", 60),
         ("cuLaunchKernelEx", "tile", 40),
         ("cuLaunchKernel", "tile", 0),
         ("cuLaunchKernel", "tile", 50),
     ]
     assert ops[0][["grid_y", "grid_z", "block_x", "block_y", "shared_bytes"]].tolist() == (5, 2, 32, 4, 512)
     assert len(set(ops["stream"][299:302])) == 3
-    assert "launched 305 = timed 304 + failed 1 + untimed 0 + unfinished 0 + dropped 0" in summary
+    assert "launched 306 = timed 305 + failed 1 + untimed 0 + unfinished 0 + dropped 0" in summary
     assert trace.names[ops[-2]["error"]].full == "CUDA_ERROR_INVALID_VALUE"
 
 
@@ -91,5 +92,26 @@ def test_copies_fills_waits_and_memory(traced):
     ]
     assert of_kind(trace, Kind.FILL)[1]["bytes"].tolist() == [400]
     assert of_kind(trace, Kind.WAIT)[0].status.tolist() == [Status.DONE]
-    assert of_kind(trace, Kind.ALLOC)[1][["device", "bytes"]].tolist() == [(0, 4096), (NONE, 1024)]
-    assert of_kind(trace, Kind.FREE)[1][["device", "bytes"]].tolist() == [(0, 4096)]
+    array_bytes, mipmap_bytes = 8 * 64, 8 * (64 + 8 + 2)
+    assert of_kind(trace, Kind.ALLOC)[1][["device", "bytes"]].tolist() == [
+        *((0, 4096), (NONE, 1024), (0, array_bytes), (0, mipmap_bytes))
+    ]
+    # The reset frees the last two.
+    assert of_kind(trace, Kind.FREE)[1][["device", "bytes"]].tolist() == [
+        *((0, 4096), (0, array_bytes), (NONE, 1024), (0, mipmap_bytes))
+    ]
+
+
+def test_a_function_that_hiptrace_does_not_know_is_recorded_when_it_fails_or_is_slow(traced):
+    trace = traced[0]
+    events, ops = of_kind(trace, Kind.CALL)
+    calls = {trace.names[api].full: events[[row]] for row, api in enumerate(ops["api"])}
+    assert calls["cuLaterFailure"].status == Status.FAILED
+    assert calls["cuLaterSum"].call_end_ns - calls["cuLaterSum"].call_start_ns > 990_000
+
+
+def test_the_work_of_such_a_function_is_not_counted_into_the_next_kernel(traced):
+    events, ops = of_kind(traced[0], Kind.KERNEL)
+    after = events[ops["grid_x"] == 40]
+    assert after.method != Method.CHAINED
+    assert after.gpu_end_ns - after.gpu_start_ns == pytest.approx(40_000, abs=100)

@@ -33,7 +33,7 @@ def test_a_polling_loop_is_one_wait(lab, step, query):
     whole = [each for each in waits if each.kind == Kind.WAIT and each.call_ns > 10e6]
     assert len(whole) > 5
     assert {each.status for each in waits} == {Status.DONE}
-    assert idle_ns(recording)[Cause.WAIT] > idle_ns(recording)[Cause.HOST_WORK]
+    assert max(advise(recording.trace).idle, key=lambda idle: idle.gaps).cause == Cause.WAIT
 
 
 def test_a_thread_that_computes_between_its_queries_does_not_wait(lab):

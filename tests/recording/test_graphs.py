@@ -53,9 +53,29 @@ def test_launches_between_replays_are_not_counted_twice(lab):
 
 @on_exact
 def test_an_updated_graph_shows_its_new_kernel(lab):
-    recording = lab.record("graphs", "linear=2", "sync", "update", "linear=2", "sync")
+    recording = lab.record("graphs", "linear=2", "sync", "update_linear", "linear=2", "sync")
     lab.assert_matches_log(recording)
     assert contents(recording) == [LINEAR] * 2 + [["first", "replacement", "third"]] * 2
+
+
+@on_exact
+@pytest.mark.parametrize("shape", ["linear", "branched"])
+def test_replays_that_run_during_an_update_keep_their_names(lab, shape):
+    recording = lab.record("graphs", shape, "sync", f"{shape}=300", f"update_{shape}", f"{shape}=2", "sync")
+    lab.assert_matches_log(recording)
+    updated = ["replacement" if name == "second" else name for name in SHAPES[shape]]
+    assert contents(recording) == [SHAPES[shape]] * 301 + [updated] * 2
+
+
+@on(rig.HIP_7)
+def test_replays_add_next_to_no_packets(lab):
+    steps = "linear=1000", "branched=300", "sync"
+    lab.start("graphs", *steps).finish()
+    untraced = len(rig.read_packets(lab.log))
+    lab.forget_packets()
+    recording = lab.record("graphs", *steps)
+    lab.assert_matches_log(recording)
+    assert len(rig.read_packets(lab.log)) - untraced <= 0.05 * recording.count()
 
 
 @on_exact
