@@ -52,18 +52,19 @@ static bool ends_with_event(Device *device, int64_t report_end_ns, int64_t end_n
   return !is_comparable || llabs(change_ns) <= rounding_ns;
 }
 
-// Leaves out of a copy's span all that was not a copy engine's work. Pieces with gaps between them are moved together.
-static Interval without_staging(const Timer *timer, Interval span) {
-  if (timer->use.kind != KIND_COPY) return span;
-  bool has_pieces = timer->use.piece_count && timer->use.timed_piece_count == timer->use.piece_count &&
-                    timer->use.pieces_start_ns >= span.start_ns - ROUNDING_NS &&
-                    timer->use.pieces_end_ns <= span.end_ns + ROUNDING_NS && timer->use.pieces_ns > 0;
-  if (has_pieces) {
-    span.end_ns = timer->use.pieces_end_ns;
-    span.start_ns = later(timer->use.pieces_start_ns, span.end_ns - timer->use.pieces_ns);
-  } else if (timer->use.is_staged && timer->reports->bytes > MAX_UNSTAGED_BYTES) {
-    span.method = METHOD_AT_MOST;
-  }
+// What the copy engines took, with the gaps between a copy's pieces closed. It has no method unless they all lie
+// between these times.
+static Interval span_of_pieces(const Timer *timer, int64_t earliest, int64_t latest) {
+  int64_t start = timer->use.pieces_start_ns, end = timer->use.pieces_end_ns;
+  bool is_whole = timer->use.kind == KIND_COPY && timer->use.piece_count &&
+                  timer->use.timed_piece_count == timer->use.piece_count && timer->use.pieces_ns > 0;
+  if (!is_whole || start < earliest || end > latest) return (Interval){0};
+  return (Interval){later(start, end - timer->use.pieces_ns), end, METHOD_ACTIVITY};
+}
+
+// A copy's record runs from its first packet to its last, whatever the host did between them.
+static Interval labelled_if_staged(const Timer *timer, Interval span) {
+  if (span.method && timer->use.is_staged && timer->reports->bytes > MAX_UNSTAGED_BYTES) span.method = METHOD_AT_MOST;
   return span;
 }
 
@@ -89,18 +90,23 @@ Interval interval_from_records(Timer *timer, const Predecessor *before, int64_t 
   if (before_ns != INT64_MIN) shift_ns = later(shift_ns, before_ns - span.start_ns);
   if (timer->use.is_bound || shift_ns > end_ns - span.end_ns) shift_ns = end_ns - span.end_ns;
   *gpu_minus_report_ns = shift_ns;
-  return shifted(without_staging(timer, span), shift_ns);
+  Interval pieces = span_of_pieces(timer, span.start_ns - ROUNDING_NS, span.end_ns + ROUNDING_NS);
+  return shifted(pieces.method ? pieces : labelled_if_staged(timer, span), shift_ns);
 }
 
 Interval interval_from_records_alone(Timer *timer, int64_t now, int64_t *gpu_minus_report_ns) {
   Device *device = timer->device;
-  Interval span = span_of_reports(timer, now);
+  // Pieces go first also because HIP 7.2 now and then ends a copy's record at the barrier before it.
+  int64_t to_report_ns = -host_minus_boottime_ns(now);
+  Interval span = span_of_pieces(timer, timer->use.call_start_ns + to_report_ns - MAX_REPORT_SKEW_NS,
+                                 now + to_report_ns + MAX_REPORT_SKEW_NS);
+  if (!span.method) span = labelled_if_staged(timer, span_of_reports(timer, now));
   bool is_trusted = device->runtime->agreed_count && !device->runtime->distrusts_activity;
   if (!span.method || !is_trusted || span.end_ns - span.start_ns > now - timer->use.call_start_ns + MAX_TIE_ERROR_NS)
     return (Interval){0};
   // A recent bound launch gives the distance between the two clocks exactly, and the host's clock roughly.
   int64_t exact_ns = device->gpu_minus_report_ns;
   bool is_recent = exact_ns && llabs(span.end_ns + exact_ns - device->reported_gpu_ns) < MAX_REPORT_SKEW_NS;
-  *gpu_minus_report_ns = is_recent ? exact_ns : host_minus_boottime_ns(now) - device->clock.host_minus_gpu_ns;
-  return shifted(without_staging(timer, span), *gpu_minus_report_ns);
+  *gpu_minus_report_ns = is_recent ? exact_ns : -to_report_ns - device->clock.host_minus_gpu_ns;
+  return shifted(span, *gpu_minus_report_ns);
 }
