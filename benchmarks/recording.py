@@ -114,7 +114,10 @@ def launch(folder: Path) -> None:
                 "untraced": (Launcher(runtime), "plain"),
                 "untraced again": (Launcher(runtime), "plain"),
                 "pair": (Launcher(runtime), "pair"),
-                "bound": (Launcher(runtime), "pair" if runtime == rig.HIP_5 else "bound"),
+                "bound": (
+                    Launcher(runtime),
+                    {rig.HIP_6: "bound", rig.HIP_7: "reported"}.get(runtime, "pair"),
+                ),
                 "hook": (Launcher(runtime, *_traced(folder / "hook", "--no-timing")), "plain"),
                 "timed": (Launcher(runtime, *_traced(folder / "timed")), "plain"),
                 "detached": (detached, "plain"),
@@ -128,7 +131,7 @@ def launch(folder: Path) -> None:
         target = {rig.HIP_6: 0.75 * cost["pair"], rig.HIP_7: 0.5 * cost["pair"]}.get(runtime)
         figure("a timed launch adds", cost["timed"], "ns", beside=pair, at_most=target)
         if runtime != rig.HIP_5:
-            figure("  of which the runtime's own, for a bound event", cost["bound"], "ns")
+            figure("  of which the runtime's own, with no tracer", cost["bound"], "ns")
         figure("left after detach", cost["detached"], "ns", beside=untraced, at_most=20)
         askers = {"untraced": Launcher(runtime), "traced": Launcher(runtime, *_traced(folder / "question"))}
         cost = added_ns({name: (each, "question") for name, each in askers.items()}, 200_000)

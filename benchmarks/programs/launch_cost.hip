@@ -1,7 +1,8 @@
 // Prints the CPU time that a launch costs its own thread, in ns. benchmarks/recording.py runs it.
 //   launch_cost STREAMS THREADS DEVICES KERNELS WAIT_EVERY, then a line on stdin for each measurement:
 //   "plain N" for N launches; "pair N" for each between two hipEventRecord calls; "bound N" for each with a stop event;
-//   "question N" for N calls of hipGetDevice in place of launches.
+//   "reported N" for each with a stop event and an activity record; "question N" for N calls of hipGetDevice in place of launches.
+#include <dlfcn.h>
 #include <hip/hip_ext.h>
 #include <sched.h>
 #include <unistd.h>
@@ -40,7 +41,7 @@ struct Lane {
   }
 
   void measure(const std::string& mode, long launches) {
-    const bool pair = mode == "pair", bound = mode == "bound", question = mode == "question";
+    const bool pair = mode == "pair", bound = mode == "bound" || mode == "reported", question = mode == "question";
     CHECK(hipSetDevice(device));
     bursts_ns.clear();
     for (long done = 0; done < launches; done += BURST) {
@@ -82,6 +83,13 @@ static void keep_other_threads_off_this_core() {
   }
 }
 
+static void ask_for_activity_records() {
+  constexpr int GPU_ACTIVITY = 2;
+  using Callback = int(int domain, uint32_t operation, void* record);
+  Callback* const agree = [](int domain, uint32_t, void*) { return domain == GPU_ACTIVITY ? 0 : -1; };
+  reinterpret_cast<void (*)(Callback*)>(dlsym(RTLD_DEFAULT, "hipRegisterTracerCallback"))(agree);
+}
+
 int main(int, char** argv) {
   const int streams = atoi(argv[1]), devices = atoi(argv[3]), kernels = atoi(argv[4]);
   std::vector<Lane> lanes(atoi(argv[2]));
@@ -99,6 +107,7 @@ int main(int, char** argv) {
   fflush(stdout);
   std::string mode;
   for (long launches; std::cin >> mode >> launches; fflush(stdout)) {
+    if (mode == "reported") ask_for_activity_records();
     if (lanes.size() == 1) keep_other_threads_off_this_core();
     std::vector<std::thread> threads;
     for (size_t index = 1; index < lanes.size(); index++)

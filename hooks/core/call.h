@@ -81,7 +81,7 @@ struct Call {
   Thread *thread;
   void *site;
   uint16_t epoch;
-  bool is_recorded, error_was_pending;
+  bool is_recorded;
   int64_t start_ns, end_ns;
 };
 
@@ -115,11 +115,19 @@ static inline void forward_timed(Call *call) {
   call->end_ns = now_ns();
 }
 
+// Whether the program has yet to ask for an error, which a failed call of ours would replace.
+static inline bool error_is_pending(const Call *call) {
+  return call->runtime->has_sticky_errors && call->runtime->peek_error();
+}
+
 // Takes the status of a call that we made on the program's thread, and keeps a failure out of its last error.
-static inline bool succeeded(const Call *call, int status) {
-  if (status && call->runtime->take_error && !call->error_was_pending) call->runtime->take_error();
+static inline bool hide_failure(const Call *call, bool error_was_pending, int status) {
+  if (status && call->runtime->take_error && !error_was_pending) call->runtime->take_error();
   return !status;
 }
+
+// A macro, so that the question comes before our own call.
+#define SUCCEEDS(call, own_call) ({ bool was_pending = error_is_pending(call); hide_failure(call, was_pending, own_call); })
 
 // Before a call of ours that may start the runtime, a device or a stream. That time is then the program's call's.
 static inline void call_begins_setup(const Call *call) { call->thread->setup_ns = call->thread->setup_ns ?: now_ns(); }

@@ -58,7 +58,6 @@ static void handle(Call *call) {
     forward(call);
   } else {
     if (runtime->announced_edition != session_edition(call->epoch) && runtime->platform->start) start_runtime(call);
-    call->error_was_pending = runtime->has_sticky_errors && runtime->peek_error();
     entry->handle(call);
   }
 }
@@ -72,7 +71,6 @@ READS_OTHER_FRAMES static void read_call(Call *call, Hook *hook, const Frame *fr
   call->entry = hook->entry;
   call->runtime = hook->runtime;
   call->result = 0;
-  call->error_was_pending = false;
 }
 
 static void dispatch_handled(Thread *thread, Hook *hook, Frame *frame) {

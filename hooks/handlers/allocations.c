@@ -32,7 +32,7 @@ void describe_pitched_3d(const Call *call, Event *event) {
 void describe_pooled(const Call *call, Event *event) {
   int ordinal = -1;
   Memory memory = MEMORY_UNKNOWN;
-  if (!call->error_was_pending) memory = call->runtime->platform->memory_at(call->runtime, (void *)event->link, &ordinal);
+  if (!error_is_pending(call)) memory = call->runtime->platform->memory_at(call->runtime, (void *)event->link, &ordinal);
   if (memory == MEMORY_PINNED) event->host_memory = HOSTMEMORY_PINNED;
   if (memory == MEMORY_DEVICE && ordinal >= 0) place_on_ordinal(call, event, ordinal);
 }

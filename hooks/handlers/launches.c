@@ -113,8 +113,9 @@ static void launch_bound(Call *call, Work *work, const Launch *launch) {
   call->result = invoke(ext_launch_for(call), ext);
   call->end_ns = now_ns();
   activity_untag_thread(work->timer);
-  if (succeeded(call, call_error(call))) return;
-  // Nothing ran. The program must get the error of the call that it made, which may be another.
+  if (hide_failure(call, false, call_error(call))) return;
+  // Nothing ran. The program must get the error of the call that it made, which may be another. That also replaces
+  // any error that was pending.
   work_abandon_timer(work);
   work_forward(call, work);
 }

@@ -10,7 +10,7 @@ typedef struct { uint64_t width, height, depth; } Extent;
 
 static Memory memory_at(const Call *call, const void *pointer) {
   // Older runtimes answer for pageable memory with an error, which would replace one that is pending.
-  if (call->error_was_pending) return MEMORY_UNKNOWN;
+  if (error_is_pending(call)) return MEMORY_UNKNOWN;
   return call->runtime->platform->memory_at(call->runtime, pointer, &(int){0});
 }
 

@@ -43,11 +43,11 @@ typedef struct {
   union { uint64_t bytes; const char *kernel_name; };
 } ActivityRecord;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Timer *tagged[BUCKETS];
-static uint64_t last_tag;
+static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+// Launches put a timer at the head of its bucket without the lock, which the two threads that read reports keep busy.
+static _Atomic(Timer *) tagged[BUCKETS];
+static struct { _Alignas(64) _Atomic uint64_t tagged; _Alignas(64) _Atomic uint64_t forgotten; } counts;
 static uint64_t last_unwanted_tag;  // the latest of a recording that has ended
-static _Atomic uint64_t tagged_count;
 static _Atomic bool is_proven, are_names_proven, has_promised, has_profiled_graph;
 // By a hash of the executable graph. Those whose hashes collide share their fate.
 static struct {
@@ -58,6 +58,8 @@ static struct {
   _Atomic bool was_replayed;  // since its last update
   _Atomic uint16_t updates, lives;  // lives: how often a graph with this hash was destroyed
 } graphs[1 << GRAPH_BITS];
+
+static bool is_any_tagged(void) { return counts.forgotten != counts.tagged; }
 
 static uint32_t graph_slot(const Call *call) {
   return (uint32_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> (64 - GRAPH_BITS));
@@ -133,7 +135,7 @@ static bool wants_activity(uint32_t op) {
   thread->activity.question_count += op == OP_DISPATCH || op == OP_COPY;
   thread->activity.copy_question_count += op == OP_COPY;
   if (thread->activity.is_in_replay) return thread->activity.is_profiled;
-  return thread->activity.tag || (!has_promised && tagged_count);
+  return thread->activity.tag || (!has_promised && is_any_tagged());
 }
 
 static void take_record(const ActivityRecord *record) {
@@ -205,7 +207,7 @@ bool activity_is_available(Runtime *runtime, uint16_t epoch) {
 static bool leaves_signals(const Runtime *runtime) { return !runtime->bound_needs_report || !has_promised; }
 
 void activity_rest(void) {
-  for (Runtime *runtime = runtimes; !tagged_count && runtime < runtimes + runtime_count; runtime++)
+  for (Runtime *runtime = runtimes; !is_any_tagged() && runtime < runtimes + runtime_count; runtime++)
     if (runtime->activity_slot && !(has_profiled_graph && leaves_signals(runtime)))
       atomic_compare_exchange_strong(runtime->activity_slot, &(void *){on_activity}, NULL);
 }
@@ -247,16 +249,13 @@ void activity_tag(Timer *timer, const Timer *leader) {
   }
   thread->activity.question_count = thread->activity.copy_question_count = 0;
   thread->activity.promise_count = thread->activity.piece_count = 0;
-  pthread_mutex_lock(&lock);
-  timer->tag = leader && leader->tag ? leader->tag
-                                     : ++last_tag | TAG_MARK | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
+  uint64_t serial = ++counts.tagged;
+  timer->tag = leader ? leader->tag : serial | TAG_MARK | (timer->use.kind == KIND_REPLAY ? REPLAY_TAG : 0);
   timer->report_count = 0;
   timer->reported_ns = 0;
-  Timer **bucket = &tagged[timer->tag % BUCKETS];
-  timer->next_tagged = *bucket;
-  *bucket = timer;
-  tagged_count++;
-  pthread_mutex_unlock(&lock);
+  _Atomic(Timer *) *bucket = &tagged[timer->tag % BUCKETS];
+  for (timer->next_tagged = NULL; !atomic_compare_exchange_weak(bucket, &timer->next_tagged, timer);) continue;
+  __builtin_prefetch(&tagged[(serial + 8) % BUCKETS], 1);
   tag_thread(timer, timer->tag);
 }
 
@@ -322,14 +321,24 @@ void activity_forget(Timer *timer) {
   if (!timer->tag) return;
   tag_thread(timer, 0);
   pthread_mutex_lock(&lock);
-  Timer **link = &tagged[timer->tag % BUCKETS];
-  while (*link != timer) link = &(*link)->next_tagged;
-  *link = timer->next_tagged;
+  Timer *ahead = timer;
+  if (!atomic_compare_exchange_strong(&tagged[timer->tag % BUCKETS], &ahead, timer->next_tagged)) {
+    while (ahead->next_tagged != timer) ahead = ahead->next_tagged;
+    ahead->next_tagged = timer->next_tagged;
+  }
   if (timer->use.epoch != ring->epoch && (timer->tag & SERIAL_MASK) > last_unwanted_tag)
     last_unwanted_tag = timer->tag & SERIAL_MASK;
   timer->tag = 0;
-  tagged_count--;
+  counts.forgotten++;
   pthread_mutex_unlock(&lock);
+}
+
+bool activity_take_report(Timer *timer) {
+  // The lock in forgetting it waits for the rest of the report.
+  if (!__atomic_load_n(&timer->report_count, __ATOMIC_RELAXED)) return false;
+  activity_forget(timer);
+  timer->stream->waiting_since_ns = 0;
+  return true;
 }
 
 void activity_judge(const Timer *timer, bool has_agreed) {

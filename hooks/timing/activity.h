@@ -2,7 +2,7 @@
 // event does not give them. It is installed when first needed, and never takes the slot from another profiler.
 //
 // None of this is a public interface. So records are read with care, and none is used, until one has agreed with its
-// events. Each that has events is checked against them, and a runtime whose records keep failing is timed by events alone.
+// events. Later ones are checked against theirs too, and a runtime whose records keep failing is timed by events alone.
 #pragma once
 #include "streams.h"
 
@@ -36,6 +36,8 @@ void activity_add_piece(uint64_t tag, int64_t start, int64_t end);
 // Whether no more reports are to be awaited. They come from another thread, some time after the work's end, and
 // nothing says which is the last. end_ns is 0 for a timer with no end event.
 bool activity_is_settled(Timer *timer, int64_t end_ns, int64_t now, bool is_last);
+// For a launch: if its report has come, forgets the timer and returns true.
+bool activity_take_report(Timer *timer);
 // Stops reports to the timer. Those that it has stay until it is tagged again.
 void activity_forget(Timer *timer);
 // Takes note of whether the timer's reports came, and agreed with its events. For the collector.

@@ -22,7 +22,8 @@
 #define MAX_FORK_WAIT_NS 200000000
 #define FORK_POLL_US 100
 
-static _Atomic(Timer *) submitted;  // newest first
+// On a cache line of its own, since every launch writes it.
+static struct { _Alignas(64) _Atomic(Timer *) newest; } submitted;
 static Stream *busy_streams;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // held for each round
 static sem_t alarm_bell;
@@ -33,15 +34,15 @@ static _Atomic int forks_under_way, waiting_holders;
 static _Atomic bool has_pending, is_in_round;
 
 void collector_submit(Timer *timer) {
-  timer->next = atomic_load_explicit(&submitted, memory_order_relaxed);
-  while (!atomic_compare_exchange_weak(&submitted, &timer->next, timer)) continue;
+  timer->next = atomic_load_explicit(&submitted.newest, memory_order_relaxed);
+  while (!atomic_compare_exchange_weak(&submitted.newest, &timer->next, timer)) continue;
 }
 
 static void take_submitted(void) {
-  if (!submitted) return;
+  if (!submitted.newest) return;
   has_pending = true;
   Timer *oldest = NULL;
-  for (Timer *timer = atomic_exchange(&submitted, NULL), *next; timer; timer = next) {
+  for (Timer *timer = atomic_exchange(&submitted.newest, NULL), *next; timer; timer = next) {
     next = timer->next;
     timer->next = oldest;
     oldest = timer;
@@ -68,25 +69,31 @@ static void adopt(Runtime *runtime) {
   if (runtime->exchange_capture_mode) runtime->exchange_capture_mode(&(int){RELAXED_CAPTURE});
 }
 
+// False if the timer must wait for a later round.
+static bool collect_timer(Timer *timer, int64_t now, const Device *ending) {
+  if (timer->life != timer->device->life || timer->device == ending) return results_give_up(timer), true;
+  if (ending) return false;
+  adopt(timer->device->runtime);
+  if (!clock_is_ready(timer->device, now)) return false;
+  Outcome outcome = results_collect(timer, now, waiting_holders);
+  if (outcome == AWAITS_RECORDS) results_look_ahead(timer->stream, now);
+  return outcome == COLLECTED;
+}
+
 static void collect_stream(Stream *stream, int64_t now, const Device *ending) {
-  const Device *ready = NULL;
-  for (Timer *timer; (timer = stream->first); collected_count++) {
-    Device *device = timer->device;
-    if (timer->life != device->life || device == ending) {
-      results_give_up(timer);
-    } else {
-      if (ending) return;
-      adopt(device->runtime);
-      if (device != ready && !clock_is_ready(device, now)) return;
-      ready = device;
-      Outcome outcome = results_collect(timer, now, waiting_holders);
-      if (outcome == AWAITS_RECORDS) results_look_ahead(stream, now);
-      if (outcome != COLLECTED) return;
-    }
+  Timer *first_done = NULL, *last_done = NULL;
+  uint32_t done_count = 0;
+  for (Timer *timer; (timer = stream->first) && collect_timer(timer, now, ending); collected_count++) {
     stream->first = timer->next;
     if (stream->last_previewed == timer) stream->last_previewed = NULL;
-    timer_return(timer);
+    if (done_count && (first_done->device != timer->device || done_count == TIMERS_PER_POLL)) {
+      timers_return(first_done, last_done, done_count);
+      done_count = 0;
+    }
+    if (!done_count++) first_done = timer;
+    last_done = timer;
   }
+  if (done_count) timers_return(first_done, last_done, done_count);
 }
 
 // Given a device that is ending, it only gives up on that device's work, which any thread may do.
@@ -144,7 +151,7 @@ static void *collect(void *unused) {
     pthread_mutex_unlock(&lock);
     ring_prepare_pages(ring);
     if (!is_over) sleep_ns(interval_ns);
-    else if (has_pending || submitted) sleep_ns(LEFTOVER_POLL_NS);
+    else if (has_pending || submitted.newest) sleep_ns(LEFTOVER_POLL_NS);
     else sem_wait(&alarm_bell);
   }
   pthread_mutex_unlock(&lock);
@@ -191,7 +198,7 @@ static void stop_at_exit(void) {
 // takes no lock, and only gives the collector a moment for what has already finished.
 void on_quick_exit(Call *call) {
   int64_t deadline_ns = now_ns() + QUICK_EXIT_NS;
-  while (is_collecting && ring->epoch && (submitted || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
+  while (is_collecting && ring->epoch && (submitted.newest || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
     sem_post(&alarm_bell);
     usleep(200);
   }

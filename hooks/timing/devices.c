@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../core/session.h"
 
@@ -22,8 +23,9 @@ static Device *take_slot(Runtime *runtime, int ordinal) {
   size_t index = 0;
   for (Device *device; index < MAX_DEVICES && (device = runtime->devices[index]); index++)
     if (!device->context && device->info.ordinal == ordinal) return device;
-  Device *device = index < MAX_DEVICES && last_id < UINT8_MAX ? calloc(1, sizeof *device) : NULL;
+  Device *device = index < MAX_DEVICES && last_id < UINT8_MAX ? aligned_alloc(_Alignof(Device), sizeof *device) : NULL;
   if (!device) return NULL;
+  memset(device, 0, sizeof *device);
   device->runtime = runtime;
   device->id = ++last_id;
   device->info.ordinal = ordinal;
@@ -78,7 +80,7 @@ void device_forget_context(Device *device) {
   device->life++;
   device->bound_reference = NULL;
   device->clock = (Clock){0};
-  device->gpu_minus_report_ns = 0;
+  device->gpu_minus_report_ns = device->checked_ns = 0;
   device->chained_stream = NULL;
   device->context = 0;
 }

@@ -25,8 +25,11 @@ struct Device {
   // Any completed event that an Ext launch bound: measured from it, a bound event gives its kernel's own duration.
   _Atomic(GpuEvent) bound_reference;
   _Atomic bool has_blocking_streams, has_exit_handler;
-  // The last bound event's time less that of its record, and the former.
-  int64_t gpu_minus_report_ns, reported_gpu_ns;
+  // The collector's, on cache lines that launches do not touch.
+  // Of the last bound launch that was checked: its event's time less that of its record, the former, and when that was.
+  _Alignas(64) int64_t gpu_minus_report_ns;
+  int64_t reported_gpu_ns, checked_ns;
+  uint32_t unchecked_count;  // since then
   Clock clock;
 };
 

@@ -6,6 +6,9 @@
 #include "intervals.h"
 #include "sampling.h"
 
+#define MIN_CHECKS 16
+#define MAX_UNCHECKED 63
+#define MAX_UNCHECKED_NS 20000000
 #define LOOK_AHEAD_INTERVAL_NS 10000000
 // Records that are merely on their way come sooner than this.
 #define PREVIEW_AFTER_NS 100000000
@@ -73,11 +76,42 @@ static int read_end(Timer *timer, int64_t *end_ns) {
   return timer->device->clock.anchor ? clock_read(timer->device, timer->end, end_ns) : 1;
 }
 
+static void send_final(Timer *timer, Interval interval, bool is_from_records, int64_t gpu_minus_report_ns) {
+  if (interval.method) {
+    bool is_negative = interval.end_ns < interval.start_ns;
+    int64_t pushed_ns = place(timer, &timer->stream->collected, &interval);
+    if (is_negative || pushed_ns > ROUNDING_NS) ring->adjusted_times++;
+    if (ring->overhead_ppm && interval.method != METHOD_AT_MOST)
+      sampling_learn(timer->use.shape, interval.end_ns - interval.start_ns);
+    if (is_from_records && timer->use.kind == KIND_REPLAY)
+      graph_work_send(timer, gpu_minus_report_ns + timer->device->clock.host_minus_gpu_ns + pushed_ns);
+  }
+  send(timer, interval, false);
+}
+
+// Reading an event pulls it out of the launching core's cache, which costs the next launch more than all the rest.
+// So once records are proved, a bound launch whose record has come is checked against its event only now and then.
+static bool collect_by_record(Timer *timer, int64_t now) {
+  Device *device = timer->device;
+  if (!timer->use.is_bound || !timer->tag || device->runtime->agreed_count < MIN_CHECKS ||
+      device->unchecked_count >= MAX_UNCHECKED || now - device->checked_ns > MAX_UNCHECKED_NS)
+    return false;
+  int64_t gpu_minus_report_ns;
+  Interval interval = activity_take_report(timer) ? interval_from_records_alone(timer, now, &gpu_minus_report_ns) : (Interval){0};
+  if (!interval.method) return false;
+  device->unchecked_count++;
+  begin_after(&timer->stream->collected, timer);
+  end_with_event(&timer->stream->collected, timer, interval.end_ns);
+  send_final(timer, interval, true, gpu_minus_report_ns);
+  return true;
+}
+
 Outcome results_collect(Timer *timer, int64_t now, bool is_last) {
   Device *device = timer->device;
   Predecessor *before = &timer->stream->collected;
-  bool has_end = timer->use.has_end, was_tagged = timer->tag;
   if (!make_room(timer)) return STILL_RUNNING;
+  if (collect_by_record(timer, now)) return COLLECTED;
+  bool has_end = timer->use.has_end, was_tagged = timer->tag;
   int64_t end_ns = 0, gpu_minus_report_ns = 0;
   int status = has_end ? read_end(timer, &end_ns) : 0;
   if (status == NOT_READY) return STILL_RUNNING;
@@ -92,20 +126,13 @@ Outcome results_collect(Timer *timer, int64_t now, bool is_last) {
   } else if (!status && was_tagged) {
     interval = interval_from_records(timer, before, end_ns, now, &gpu_minus_report_ns);
     activity_judge(timer, interval.method);
+    if (interval.method && timer->use.is_bound) device->unchecked_count = 0, device->checked_ns = now;
   }
-  bool has_inside = interval.method && timer->use.kind == KIND_REPLAY;
+  bool is_from_records = interval.method;
   if (!status && !interval.method) interval = estimate(timer, before, end_ns);
-  if (interval.method) {
-    bool is_negative = interval.end_ns < interval.start_ns;
-    int64_t pushed_ns = place(timer, before, &interval);
-    if (is_negative || pushed_ns > ROUNDING_NS) ring->adjusted_times++;
-    if (ring->overhead_ppm && interval.method != METHOD_AT_MOST)
-      sampling_learn(timer->use.shape, interval.end_ns - interval.start_ns);
-    if (has_inside) graph_work_send(timer, gpu_minus_report_ns + device->clock.host_minus_gpu_ns + pushed_ns);
-  }
   if (has_end) end_with_event(before, timer, status ? INT64_MIN : end_ns);
   else before->was_marker = false;
-  send(timer, interval, false);
+  send_final(timer, interval, is_from_records, gpu_minus_report_ns);
   return COLLECTED;
 }
 

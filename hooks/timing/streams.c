@@ -47,7 +47,7 @@ static Stream *take_entry(uintptr_t key, uintptr_t owner, Device *device, uint16
 static void announce_stream(const Call *call, Stream *stream, void *handle, uint32_t edition) {
   unsigned flags = 0;
   if (handle > PER_THREAD_STREAM && call->runtime->stream_flags)
-    succeeded(call, call->runtime->stream_flags(handle, &flags));
+    SUCCEEDS(call, call->runtime->stream_flags(handle, &flags));
   Device *device = stream->device;
   if (handle && !(flags & NON_BLOCKING)) device->has_blocking_streams = true;
   device_announce(device, call->epoch);
@@ -99,7 +99,7 @@ Stream *stream_of(const Call *call, void *handle) {
 bool stream_is_capturing(const Call *call, Stream *stream, void *handle) {
   if (!handle || (stream && !stream->may_be_capturing) || !call->runtime->is_capturing) return false;
   int status = 0;
-  if (!succeeded(call, call->runtime->is_capturing(handle, &status))) return false;
+  if (!SUCCEEDS(call, call->runtime->is_capturing(handle, &status))) return false;
   if (stream && !status) stream->may_be_capturing = false;
   return status;
 }

@@ -5,12 +5,13 @@
 
 #define MAX_TIMERS (1u << 18)
 #define LARGE_BACKLOG 500
+#define EVENT_BYTES 192
 
 // An event belongs to the context that is current when it is made.
 static bool create_event(const Call *call, Device *device, GpuEvent *event) {
   Runtime *runtime = device->runtime;
   uintptr_t before = runtime->platform->switch_context(runtime, device->context);
-  bool created = succeeded(call, runtime->create_event(event, runtime->event_flags));
+  bool created = SUCCEEDS(call, runtime->create_event(event, runtime->event_flags));
   runtime->platform->switch_context(runtime, before);
   return created;
 }
@@ -19,10 +20,9 @@ static bool create_event(const Call *call, Device *device, GpuEvent *event) {
 // that is next was fetched a launch ago, which makes its event and the timer after it known.
 static void prefetch(const Timer *next) {
   if (!next) return;
-  for (size_t offset = 0; offset < 192; offset += 64) {
-    __builtin_prefetch((const void *)((uintptr_t)next->end + offset), 1);
+  for (size_t offset = 0; offset < EVENT_BYTES; offset += 64) __builtin_prefetch((const void *)((uintptr_t)next->end + offset), 1);
+  for (size_t offset = 0; offset < sizeof *next + 48; offset += 64)
     __builtin_prefetch((const void *)((uintptr_t)next->next + offset), 1);
-  }
 }
 
 Timer *timer_take(const Call *call, Device *device, bool needs_start) {
@@ -48,12 +48,12 @@ Timer *timer_take(const Call *call, Device *device, bool needs_start) {
   return NULL;
 }
 
-void timer_return(Timer *timer) {
-  Device *device = timer->device;
+void timers_return(Timer *first, Timer *last, uint32_t count) {
+  Device *device = first->device;
   pthread_mutex_lock(&device->pool_lock);
-  timer->next = device->pool;
-  device->pool = timer;
-  device->pooled_count++;
+  last->next = device->pool;
+  device->pool = first;
+  device->pooled_count += count;
   pthread_mutex_unlock(&device->pool_lock);
 }
 

@@ -42,7 +42,9 @@ struct Timer {
 
 // NULL if too much work is in flight, or no event can be made.
 Timer *timer_take(const Call *call, Device *device, bool needs_start);
-void timer_return(Timer *timer);
+// Takes a list of one device's timers. Each return undoes what launches have prefetched, so the collector makes few.
+void timers_return(Timer *first, Timer *last, uint32_t count);
+static inline void timer_return(Timer *timer) { timers_return(timer, timer, 1); }
 // Frees the timers that went unused since the last call, or all. For the collector.
 void timers_trim_pools(bool all);
 // Before the device's context ends.

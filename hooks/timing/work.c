@@ -126,7 +126,7 @@ void work_begin(Call *call, Work *work) {
   if (work->may_load_code) was_preempted(call->thread);
   if (!needs_start || is_bound) return;
   timer->use.opened_ns = now_ns();
-  if (!succeeded(call, runtime->record_event(timer->start, work->handle))) work_abandon_timer(work);
+  if (!SUCCEEDS(call, runtime->record_event(timer->start, work->handle))) work_abandon_timer(work);
 }
 
 void work_end(Call *call, Work *work) {
@@ -141,11 +141,11 @@ void work_end(Call *call, Work *work) {
   if (!timer) return;
   activity_untag_thread(timer);
   if (timer->use.has_end) {
-    int status = runtime->record_event(timer->end, work->handle);
+    bool is_marked = SUCCEEDS(call, runtime->record_event(timer->end, work->handle));
     timer->use.marked_ns = now_ns();
     if (timer->use.question_count && runtime->proof_count < MAX_PROOFS && !runtime->proof_count++)
       runtime->first_proof_ns = call->end_ns;
-    if (!succeeded(call, status)) work_abandon_timer(work);
+    if (!is_marked) work_abandon_timer(work);
   } else if (!timer->use.question_count) {
     // The runtime made no command of it, as with a copy between two places on the host.
     work_abandon_timer(work);

@@ -77,13 +77,8 @@ class Patcher:
         todo = {hook: code for hook, code in found.items() if not code.startswith(hook.jump)}
         if not todo:
             return
-        room_bytes = DETOUR_BYTES - MOVED_CODE_OFFSET
-        moved = relocator().relocate(
-            [
-                [code.hex(), hook.address, hook.detour_address + MOVED_CODE_OFFSET - hook.address, room_bytes]
-                for hook, code in todo.items()
-            ]
-        )
+        places = [[hook.address, hook.detour_address + MOVED_CODE_OFFSET - hook.address] for hook in todo]
+        moved = relocator().relocate(places, DETOUR_BYTES - MOVED_CODE_OFFSET, b"".join(todo.values()))
         ready = []
         for hook, code in zip(todo, moved, strict=True):
             if code is None:
@@ -137,7 +132,7 @@ class Patcher:
         # This function only stores its argument. Knowing where lets the hooks see who holds the slot.
         register = exports.get("hipRegisterTracerCallback")
         if register and not self.memory.unpack("<Q", slot_field)[0]:
-            distance = relocator().find_store(self._code_at(register).hex())
+            distance = relocator().find_store(self._code_at(register))
             self.memory.write(slot_field, struct.pack("<Q", 0 if distance is None else register + distance))
         names = {address: name for name, address in exports.items()}
         return [

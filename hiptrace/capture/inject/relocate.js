@@ -3,11 +3,11 @@
 
 const JUMP_BYTES = 5, FUNCTION_ALIGNMENT = 16, MAX_INSTRUCTION_BYTES = 15, SCRATCH_BYTES = 256;
 
-function copyOf(hex) {
-  const bytes = hex.match(/../g).map(pair => parseInt(pair, 16));
-  const copy = Memory.alloc(bytes.length + MAX_INSTRUCTION_BYTES);
-  copy.writeByteArray(bytes);
-  return [copy, copy.add(bytes.length - MAX_INSTRUCTION_BYTES)];
+// Returns where the copy begins, and where its last whole instruction may.
+function copyOf(buffer) {
+  const copy = Memory.alloc(buffer.byteLength + MAX_INSTRUCTION_BYTES);
+  copy.writeByteArray(buffer);
+  return [copy, copy.add(buffer.byteLength - MAX_INSTRUCTION_BYTES)];
 }
 
 function* instructions(start, end) {
@@ -16,6 +16,14 @@ function* instructions(start, end) {
     yield instruction;
     address = instruction.next;
   }
+}
+
+// Decoding is slow, and is needed only if some byte could be the distance, of one byte or four, back into the patch.
+function mayJumpIntoStart(bytes) {
+  return bytes.some((byte, offset) => {
+    const distance = byte - 256;
+    return offset + 4 + distance > 0 && offset + 1 + distance < JUMP_BYTES;
+  });
 }
 
 // A small function can begin with a loop, which would jump into the middle of the patch.
@@ -34,9 +42,9 @@ function isPadding(start, end) {
 
 // All that the relocator writes is relative, so it is enough that the copy and its output lie as far apart as the
 // function and its detour do.
-function relocate([hex, address, distance, maxBytes]) {
-  const [start, end] = copyOf(hex), output = Memory.alloc(SCRATCH_BYTES);
-  if (loopsIntoStart(start, end)) return null;
+function relocate(code, [address, distance], maxBytes) {
+  const [start, end] = copyOf(code), output = Memory.alloc(SCRATCH_BYTES);
+  if (mayJumpIntoStart(new Uint8Array(code)) && loopsIntoStart(start, end)) return null;
   const writer = new X86Writer(output, { pc: distance < 0 ? start.sub(-distance) : start.add(distance) });
   const relocator = new X86Relocator(start, writer);
   let movedBytes = 0;
@@ -55,17 +63,19 @@ function relocate([hex, address, distance, maxBytes]) {
 }
 
 rpc.exports = {
-  relocate: functions => functions.map(each => {
+  // The functions' first bytes come in a row, as many of each.
+  relocate: (functions, maxBytes, codes) => functions.map((each, index) => {
+    const bytes = codes.byteLength / functions.length;
     try {
-      return relocate(each);
+      return relocate(codes.slice(index * bytes, (index + 1) * bytes), each, maxBytes);
     } catch (invalidInstruction) {
       return null;
     }
   }),
 
   // How far from a function the variable lies in which it stores its first argument, or null.
-  findStore(hex) {
-    const [start, end] = copyOf(hex), loaded = {};
+  findStore(code) {
+    const [start, end] = copyOf(code), loaded = {};
     const isRelative = operand => operand?.type === 'mem' && operand.value.base === 'rip';
     for (const { mnemonic, operands: [to, from], next } of instructions(start, end)) {
       if (mnemonic === 'ret' || mnemonic === 'call' || mnemonic === 'jmp') break;
