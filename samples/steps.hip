@@ -57,6 +57,17 @@ int main(int argc, char** argv) {
       for (int i = 0; i < 4; i++) threads.emplace_back(ticks_on_own_stream, count);
       for (auto& thread : threads) thread.join();
     }},
+    {"waiting_threads", [&](long count) {
+      std::vector<std::thread> threads;
+      for (int i = 0; i < 6; i++) threads.emplace_back([count] {
+        const hipStream_t own = new_stream();
+        for (long done = 0; done < count; done++) {
+          slow<<<100, 1, 0, own>>>();
+          CHECK(hipStreamSynchronize(own));
+        }
+      });
+      for (auto& thread : threads) thread.join();
+    }},
     {"streams", [&](long count) { while (count--) ticks_on_own_stream(3); }},
     {"device", [&](long ordinal) { CHECK(hipSetDevice(ordinal)); stream = new_stream(); }},
     {"module", [&](long count) {

@@ -80,6 +80,8 @@ typedef struct {
   // How long a device takes to start work on a busy and an idle stream, in hundredths of what a marker takes.
   int busy_gap_percent, busy_fill_gap_percent, idle_gap_percent;
   int after_submit_ns;                   // how much longer than a marker's a launch call goes on after submitting
+  bool submits_last;                     // a launch call that is slow without losing its CPU is slow before it submits
+  bool shares_queues;                    // streams take turns on a few hardware queues
   void (*import)(Runtime *, Finder *);   // must not call the runtime, which may not be initialised
   void (*start)(Runtime *);              // at the program's first call: sets version, title and methods
   // A context owns events and streams: it is a device's ordinal + 1 in HIP, a CUcontext in CUDA, 0 if unknown.

@@ -128,7 +128,7 @@ static const char *error_name(Runtime *runtime, int error) {
 
 const Platform cuda_platform = {
   .name = "cuda", .entries = cuda_entries, .patterns = cuda_patterns,
-  .per_thread_suffixes = {"_ptsz", "_ptds"}, .has_legacy_handle = true,
+  .per_thread_suffixes = {"_ptsz", "_ptds"}, .has_legacy_handle = true, .submits_last = true,
   .busy_gap_percent = 140, .busy_fill_gap_percent = 35, .idle_gap_percent = 115,  // fitted against CUPTI on Hopper: docs/timing.md
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .ordinal_of = ordinal_of, .describe_device = describe_device, .describe_function = describe_function,

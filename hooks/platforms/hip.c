@@ -167,6 +167,7 @@ static const char *error_name(Runtime *runtime, int error) {
 const Platform hip_platform = {
   .name = "hip", .entries = hip_entries, .patterns = hip_patterns,
   .per_thread_suffixes = {"_spt"}, .has_call_sites = true,
+  .shares_queues = true,
   .after_submit_ns = 300,  // measured on the real runtimes, against the virtual GPU's doorbell
   .import = import, .start = start, .context_of = context_of, .switch_context = switch_context,
   .ordinal_of = ordinal_of, .describe_device = describe_device, .describe_function = describe_function,

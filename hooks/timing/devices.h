@@ -18,6 +18,7 @@ struct Device {
   // Whose marker ended the latest work here. Streams share hardware queues and wait for the null stream, so only
   // that stream can do without a start marker.
   _Atomic(Stream *) chained_stream;
+  _Atomic uint64_t begun_count, ended_count;  // of the calls that put markers around their work
   pthread_mutex_t pool_lock;
   Timer *pool;
   uint32_t pooled_count, spare_count;  // spare: the least that were pooled since the last trim

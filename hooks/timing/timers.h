@@ -26,6 +26,7 @@ struct Timer {
     bool is_staged;    // a copy that the host may carry through a buffer
     bool ends_inside;  // it has finished when its call returns
     bool was_held_up;  // its thread may have stood still inside the call, before or after submitting
+    bool had_company;  // another thread submitted meanwhile, maybe between its markers
     bool has_task_reported, is_scrambled;
     uint16_t graph_updates, graph_lives;
     uint32_t question_count, promise_count, reported_commands, graph_slot;

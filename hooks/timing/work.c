@@ -78,7 +78,9 @@ static bool was_preempted(Thread *thread) {
 
 static bool was_held_up(const Call *call, const Work *work) {
   int64_t call_ns = call->end_ns - call->start_ns;
-  return call_ns > SLOW_CALL_NS && (was_preempted(call->thread) || (call_ns > STALLED_CALL_NS && !work->may_load_code));
+  if (call_ns <= SLOW_CALL_NS) return false;
+  bool is_explained = work->may_load_code || (call->runtime->platform->submits_last && call_ns < STALLED_CALL_NS);
+  return !is_explained || was_preempted(call->thread);
 }
 
 static bool wants_records(const Runtime *runtime, const Work *work) {
@@ -124,6 +126,11 @@ void work_begin(Call *call, Work *work) {
     .is_bound = is_bound, .is_chained = is_chained, .has_start = needs_start, .has_end = has_end,
     .is_ordered = work->holds_lock && !work->may_overtake};
   if (work->may_load_code) was_preempted(call->thread);
+  if (has_end && !is_bound && runtime->platform->shares_queues) {
+    uint64_t ended_count = device->ended_count;
+    work->turn = ++device->begun_count;
+    timer->use.had_company = ended_count != work->turn - 1;
+  }
   if (!needs_start || is_bound) return;
   timer->use.opened_ns = now_ns();
   if (!SUCCEEDS(call, runtime->record_event(timer->start, work->handle))) work_abandon_timer(work);
@@ -173,6 +180,10 @@ static void describe_call(const Call *call, const Work *work, Timer *timer) {
 void work_close(Call *call, Work *work) {
   Timer *timer = work->timer;
   Stream *stream = work->stream;
+  if (work->turn) {
+    if (timer) timer->use.had_company |= stream->device->begun_count != work->turn;
+    stream->device->ended_count++;
+  }
   uint64_t ticket = call_put_event(call, &work->event);
   if (timer) {
     timer->use.ticket = ticket;

@@ -14,6 +14,7 @@ typedef struct {
   Stream *stream;
   Timer *timer;  // NULL if it is not timed
   bool is_captured, holds_lock;
+  uint64_t turn;     // its place among the calls that Device counts, or 0
   bool is_reported;  // the runtime is to send records of it
 } Work;
 

@@ -1,14 +1,19 @@
 """Durations and places on the timeline, against the GPU's own log."""
 
+import os
+import subprocess
 from collections import Counter
 from statistics import median
 
 import pytest
 
+from hiptrace.analysis.advice import advise
+from hiptrace.analysis.summary import summarise
 from hiptrace.trace.model import Method, Status
 from tests import rig
-from tests.recording.lab import on, on_all, on_exact
+from tests.recording.lab import on, on_all, on_exact, sh
 
+STATED_ERROR_NS = 20_000
 METHODS = {
     rig.HIP_5: {Method.MARKERS, Method.CHAINED},
     rig.HIP_6: {Method.BOUND},
@@ -176,3 +181,36 @@ def test_a_kernel_shorter_than_the_markers_error_does_not_read_zero(lab):
     lab.configure(VGPU_NS_PER_GROUP=0)
     kernels = lab.record("steps", "idle=300", "tick=1000", "sync").kernels
     assert min(each.duration_ns for each in kernels) > 0
+
+
+@pytest.fixture
+def contended_cores():
+    loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)]
+    yield
+    for loop in loops:
+        loop.kill()
+        loop.wait()
+
+
+@on(rig.HIP_5)
+@pytest.mark.parametrize(("steps", "true_ns"), [("waiting_threads=500", 100_000), ("idle=1000", 20_000)])
+def test_on_contended_cores_a_duration_from_markers_is_true_or_labelled(lab, contended_cores, steps, true_ns):
+    kernels = lab.record("steps", steps).kernels
+    estimates = [each.duration_ns for each in kernels if each.method != Method.AT_MOST]
+    assert len(estimates) > len(kernels) / 2
+    assert estimates == pytest.approx([true_ns] * len(estimates), abs=STATED_ERROR_NS)
+    assert min(each.duration_ns for each in kernels) > true_ns - STATED_ERROR_NS
+
+
+@on_all
+def test_gpus_are_told_apart_by_their_place_and_a_shared_one_is_one(lab):
+    lab.configure(VGPU_COUNT=4)
+    steps = f"{lab.runtime.sample('steps')} slow=50 sync"
+    script = "; ".join(f"HIP_VISIBLE_DEVICES={gpu} {steps}" for gpu in (2, 3, 2))
+    recording = lab.record(*sh(script))
+    shared, alone = sorted(summarise(recording.trace).devices, key=lambda each: each.bus_id)
+    assert (shared.bus_id, alone.bus_id) == ("0000:04:00.0", "0000:05:00.0")
+    assert (shared.uuid, alone.uuid) == ("GPU-0000000000000004", "GPU-0000000000000005")
+    assert (shared.busy_ns, alone.busy_ns) == pytest.approx((100e6, 50e6), rel=0.2)
+    assert "shared by" in shared.label and "shared by" not in alone.label
+    assert sum(idle.total_ns for idle in advise(recording.trace).idle) == shared.idle_ns
