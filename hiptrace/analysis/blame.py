@@ -103,7 +103,7 @@ class Blame:
         for cause, calls in present.items():
             last = np.searchsorted(calls.start_ns, start_ns) - 1
             ran_dry = (last >= 0) & (calls.end_ns[last] >= start_ns - _CLOCK_SLACK_NS)
-            # A launch-bound loop is full of short calls, and the GPU runs dry in whichever happens to be next.
+            # A launch-bound loop is full of short calls, and the GPU runs dry in whichever comes next.
             least_ns = _LAUNCH_PACE_NS if cause == Cause.RUNTIME_CALL else _CLOCK_SLACK_NS
             ran_dry &= calls.end_ns[last] - calls.start_ns[last] > least_ns
             shares[cause] += launching_ns * ran_dry

@@ -47,7 +47,7 @@ def host_call_ops(trace: Trace) -> Mask:
 
 
 def host_function_ops(trace: Trace) -> Mask:
-    ops = ops_of(trace, Kind.CALL) & (trace.ops["stream"] != NONE)
+    ops: Mask = ops_of(trace, Kind.CALL) & (trace.ops["stream"] != NONE)
     names = set(trace.ops["api"][ops].tolist()) - {NONE}
     ops &= np.isin(trace.ops["api"], [each for each in names if trace.names[each].full == HOST_FUNCTION_NAME])
     return ops

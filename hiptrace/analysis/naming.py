@@ -35,8 +35,9 @@ def gpu_label(catalog: Catalog, gpu: int) -> str:
     users = [] if gpu == NONE else catalog.processes_on(gpu)
     if len(users) < 2:
         return device_label(catalog, gpu)
-    names = " and ".join(process_label(catalog, each) for each in users[:2])
-    return f"GPU {catalog.devices[gpu].ordinal} shared by {names if len(users) == 2 else f'{len(users)} processes'}"
+    pair = " and ".join(process_label(catalog, each) for each in users[:2])
+    names = pair if len(users) == 2 else f"{len(users)} processes"
+    return f"GPU {catalog.devices[gpu].ordinal} shared by {names}"
 
 
 def memory_label(catalog: Catalog, gpu: int) -> str:

@@ -162,7 +162,7 @@ def summarise(trace: Trace, selection: Selection = EVERYTHING) -> Summary:
 
 
 def _in_flight(trace: Trace, mask: Mask) -> list[Unfinished]:
-    """A copy may be over with its record stuck behind a kernel that hangs, so the first kernel is listed too."""
+    """A finished copy's record can be stuck behind a kernel that hangs, so that kernel is listed too."""
     oldest = {each.row: each for each in _oldest(trace, mask, "stream")}
     kernels = _oldest(trace, mask & events_of(trace, ops_of(trace, Kind.KERNEL)), "stream")
     return sorted(({each.row: each for each in kernels} | oldest).values(), key=lambda each: each.start_ns)

@@ -22,7 +22,7 @@ class Allocation:
 
 @dataclass
 class Allocations:
-    """Each method returns the allocations that its call has ended. Memory from before a recording is unknown."""
+    """Each method returns the allocations that its call has ended, of those that were recorded."""
 
     _live: dict[int, Allocation] = field(default_factory=dict)
     _mapped: dict[int, Allocation] = field(default_factory=dict)

@@ -103,7 +103,7 @@ class Links:
         first_row: int,
         parents: NDArray[Any],
     ) -> None:
-        """Gives an event's record the work that it stands behind, and a wait or query the record that it is for."""
+        """Links an event's record to the work before it, and a wait or query to that record."""
         kind = raw["kind"]
         is_record = (kind == LinkKind.EVENT_RECORD.value) & (raw["status"] == Status.DONE.value)
         work = np.flatnonzero(

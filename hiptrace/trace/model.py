@@ -33,9 +33,9 @@ class Kind(IntEnum):
     REPLAY = 3
     """A graph launch. Its GPU interval spans the events whose parent it is, where those could be seen."""
     WAIT = 4
-    """The host waits for a stream; or, with no stream, for the device or an event. A polling loop is one wait.
+    """The host waits for a stream; or, with no stream, for the device or an event.
 
-    The parent of a wait for an event, here and in STREAM_WAIT, is the call that recorded the event.
+    A polling loop is one wait. The parent of a wait for an event is the call that recorded the event.
     """
     STREAM_WAIT = 5
     """A stream is told to wait for an event. The host goes on."""
@@ -100,7 +100,7 @@ COPY_NAMES = {
 }
 FILL_NAME = "Memset"
 HOST_FUNCTION_NAME = "(host function)"
-"""A CALL in the other direction: the runtime ran a function of the program's, while its stream stood still."""
+"""A CALL the other way: the runtime ran a function of the program's, while its stream stood still."""
 IMPLIED_FREE_NAME = "(implied free)"
 """A FREE of no length, at the call that ended an allocation in passing, such as a reset."""
 

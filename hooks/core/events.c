@@ -33,7 +33,9 @@ uint64_t call_put_event(Call *call, Event *event) {
 
 void call_put_finished(Call *call, Event event) {
   event.status = call_error(call) ? STATUS_FAILED : STATUS_DONE;
-  if (call->is_recorded) call_put_event(call, &event);
+  // Libraries tidy up from their destructors, when the runtime is already gone and there is nothing left to do.
+  bool is_after_shutdown = call_error(call) == DEINITIALIZED && event.kind >= KIND_CALL;
+  if (call->is_recorded && !is_after_shutdown) call_put_event(call, &event);
 }
 
 uint64_t call_put_open(Call *call, Event event) {

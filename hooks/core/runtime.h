@@ -6,6 +6,7 @@
 #define MAX_DEVICES 64
 #define MAX_RUNTIMES 24
 #define MAX_HOOKS 8000
+#define DEINITIALIZED 4
 #define NOT_READY 600
 #define PER_THREAD_STREAM ((void *)2)
 #define HIP_VERSION(major, minor) ((major) * 10000000 + (minor) * 100000)

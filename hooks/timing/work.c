@@ -111,6 +111,12 @@ void work_begin(Call *call, Work *work) {
   bool is_bound = work->can_bind && runtime->binds && (work->is_reported || !runtime->bound_needs_report);
   bool has_end = !can_do_without_events(runtime, work);
   work->holds_lock = !work->waits_inside && lock_stream(stream);
+  bool had_company = false;
+  if (has_end && !is_bound && runtime->platform->shares_queues) {
+    uint64_t ended_count = device->ended_count;
+    work->turn = ++device->begun_count;
+    had_company = ended_count != work->turn - 1;
+  }
   bool is_chained = work->holds_lock && device->chained_stream == stream, needs_start;
   if (!has_end || (is_bound && runtime->bound_needs_report)) needs_start = false;
   else if (!is_bound) needs_start = !is_chained || now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS;
@@ -124,13 +130,8 @@ void work_begin(Call *call, Work *work) {
   timer->use = (typeof(timer->use)){
     .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
     .is_bound = is_bound, .is_chained = is_chained, .has_start = needs_start, .has_end = has_end,
-    .is_ordered = work->holds_lock && !work->may_overtake};
+    .had_company = had_company, .is_ordered = work->holds_lock && !work->may_overtake};
   if (work->may_load_code) was_preempted(call->thread);
-  if (has_end && !is_bound && runtime->platform->shares_queues) {
-    uint64_t ended_count = device->ended_count;
-    work->turn = ++device->begun_count;
-    timer->use.had_company = ended_count != work->turn - 1;
-  }
   if (!needs_start || is_bound) return;
   timer->use.opened_ns = now_ns();
   if (!SUCCEEDS(call, runtime->record_event(timer->start, work->handle))) work_abandon_timer(work);
@@ -180,10 +181,7 @@ static void describe_call(const Call *call, const Work *work, Timer *timer) {
 void work_close(Call *call, Work *work) {
   Timer *timer = work->timer;
   Stream *stream = work->stream;
-  if (work->turn) {
-    if (timer) timer->use.had_company |= stream->device->begun_count != work->turn;
-    stream->device->ended_count++;
-  }
+  if (work->turn && timer) timer->use.had_company |= stream->device->begun_count != work->turn;
   uint64_t ticket = call_put_event(call, &work->event);
   if (timer) {
     timer->use.ticket = ticket;
@@ -193,11 +191,12 @@ void work_close(Call *call, Work *work) {
       if (timer->use.is_bound) stream->bound_id = stream->id;
     }
     if (!timer->use.is_bound) stream->marker_count += timer->use.has_end + timer->use.has_start;
-    Stream *chained = timer->use.is_ordered && timer->use.has_end ? stream : NULL;
+    Stream *chained = timer->use.is_ordered && timer->use.has_end && !timer->use.had_company ? stream : NULL;
     if (stream->device->chained_stream != chained) stream->device->chained_stream = chained;
     collector_submit(timer);
   } else {
     stream_break_chain(stream);
   }
+  if (work->turn) stream->device->ended_count++;
   if (work->holds_lock) pthread_mutex_unlock(&stream->lock);
 }

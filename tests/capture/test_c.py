@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,23 @@ def assert_in_c(header, facts):
     subprocess.run(
         [*CC, "-fsyntax-only", "-xc", "-"], input=f'#include "{header}"\n{checks}', text=True, check=True
     )
+
+
+def test_the_c_files_depend_on_each_other_in_one_direction(tmp_path):
+    layers = ["core", "timing", "handlers", "platforms", "entry"]
+    defined, used = {}, {}
+    for source in HOOKS.rglob("*.[cS]"):
+        subprocess.run([*CC, "-O0", "-c", source, "-o", tmp_path / "one.o"], check=True)
+        symbols = subprocess.check_output(["nm", "-gP", tmp_path / "one.o"], text=True).splitlines()
+        kinds = dict(line.split()[:2] for line in symbols)
+        defined |= {name: source for name, kind in kinds.items() if kind != "U"}
+        used[source] = {name for name, kind in kinds.items() if kind == "U"}
+    needs = {source: {defined[name] for name in names & defined.keys()} for source, names in used.items()}
+    assert len(list(TopologicalSorter(needs).static_order())) > 30
+    for source, others in needs.items():
+        assert all(layers.index(each.parent.name) <= layers.index(source.parent.name) for each in others), (
+            source
+        )
 
 
 def test_the_ring_has_no_race_and_counts_what_it_drops(tmp_path):

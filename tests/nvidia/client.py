@@ -53,6 +53,7 @@ cuda.cuArrayDestroy(array)
 cuda.cuDevicePrimaryCtxReset_v2(0)
 cuda.cuLaunchKernel(byref(tile), 50, 1, 1, 64, 1, 1, 0, None, None, None)
 cuda.cuLaterFailure()
+cuda.cuLibraryUnload()
 cuda.cuLaterSum.restype = c_double
 total = cuda.cuLaterSum(c_float(0.5), *[c_long(1)] * 6, c_double(0.25), *[c_long(2)] * 10)
 print(f"refused {refused}, captured {nodes.value}, sum {total}")

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { LATENCY_NS = 3000, MARKER_NS = 1300, GAP_NS = 1820, INVALID_VALUE = 1, INVALID_HANDLE = 400, NOT_READY = 600 };
+enum { LATENCY_NS = 3000, MARKER_NS = 1300, GAP_NS = 1820, INVALID_VALUE = 1, DEINITIALIZED = 4,
+       INVALID_HANDLE = 400, NOT_READY = 600 };
 typedef struct { int64_t free_ns; unsigned flags; int is_capturing, nodes; } Stream;
 typedef struct { _Atomic int64_t ns; } Event;
 typedef struct { const char *name; int is_kernel; } Function;
@@ -108,6 +109,7 @@ int cuPointerGetAttributes(unsigned count, int *what, unsigned **out, void *poin
 int cuMemcpyAsync(void *to, void *from, size_t bytes, Stream *stream) { return launch(50, find(stream, &legacy)); }
 int cuMemcpyDtoH_v2(void) { return launch(50, &legacy) || wait_for(&legacy); }
 int cuMemsetD32Async(void *to, unsigned value, size_t count, Stream *stream) { return launch(9, find(stream, &legacy)); }
+int cuLibraryUnload(void) { return DEINITIALIZED; }
 
 // Of a later driver, and so unknown to hiptrace.
 int cuLaterWork(Stream *stream) { return submit(stream, 500000); }

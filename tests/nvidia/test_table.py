@@ -115,3 +115,7 @@ def test_the_work_of_such_a_function_is_not_counted_into_the_next_kernel(traced)
     after = events[ops["grid_x"] == 40]
     assert after.method != Method.CHAINED
     assert after.gpu_end_ns - after.gpu_start_ns == pytest.approx(40_000, abs=100)
+
+
+def test_tidying_up_after_the_drivers_shutdown_is_no_failure(traced):
+    assert "cuLaterFailure" in traced[2] and "cuLibraryUnload" not in traced[2]

@@ -120,7 +120,8 @@ def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
             title="Memory is allocated and freed in the steady loop",
             evidence=f"{_idled(position, stake_ns)}, around {facts.text(facts.op_at(row)['api'])}. "
             "A free also waits for the GPU.",
-            remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and hipFreeAsync.",
+            remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and "
+            "hipFreeAsync.",
             row=row,
         )
 
@@ -136,7 +137,7 @@ def setup_in_loop(facts: Facts) -> Iterator[Finding]:
                 stake_ns,
                 title=f"The steady loop keeps calling {call}",
                 evidence=f"{_idled(position, stake_ns)}, in runtime calls of which {call} took longest.",
-                remedy="Make streams, events and graphs once and reuse them. A graph can be updated in place.",
+                remedy="Make streams, events and graphs once, and reuse them. A graph can be updated.",
                 row=row,
             )
 
@@ -148,8 +149,8 @@ def host_functions(facts: Facts) -> Iterator[Finding]:
             position,
             stake_ns,
             title="Host functions hold up the stream",
-            evidence=f"{_idled(position, stake_ns)}, while the runtime ran a host function or stream callback.",
-            remedy="Give the function a stream of its own that waits for an event, or let it only wake a thread.",
+            evidence=f"{_idled(position, stake_ns)}, while the runtime ran a host function or callback.",
+            remedy="Run it on a stream of its own that waits for an event, or let it only wake a thread.",
             row=row,
         )
 
