@@ -123,9 +123,10 @@ const Entry cuda_entries[] = {
 };
 
 const Entry cuda_patterns[] = {
-  // The first two come before every call of the CUDA runtime's, and only read a variable.
+  // These only read a variable or a text, and frameworks call the first three many times for each launch.
   WATCH("cuCtxGetCurrent", LEFT_ALONE),
   WATCH("cuCtxGetDevice*", LEFT_ALONE),
+  WATCH("cuDevicePrimaryCtxGetState", LEFT_ALONE),
   WATCH("cuGetError*", LEFT_ALONE),
   WATCH("cudbg*", LEFT_ALONE),
   // Libraries ask these for what the driver may not have.

@@ -151,8 +151,9 @@ const Entry hip_entries[] = {
 };
 
 const Entry hip_patterns[] = {
-  // The injector reads the code of the first. The others only look up a text.
+  // The injector reads the code of the first. The others only read a variable or a text.
   WATCH("hip*Callback", LEFT_ALONE),
+  WATCH("hipDevicePrimaryCtxGetState", LEFT_ALONE),
   WATCH("hip*GetError[NS]*", LEFT_ALONE),
   WATCH("hipApiName", LEFT_ALONE),
   WATCH("hipGetCmdName", LEFT_ALONE),
