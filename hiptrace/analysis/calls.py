@@ -42,11 +42,11 @@ def call_stats(trace: Trace, mask: Mask) -> list[Stats]:
 def copy_stats(trace: Trace, mask: Mask) -> list[CopyStats]:
     """The chosen copies' and fills' time on the GPU, by direction."""
     events, ops = trace.events, trace.ops
-    mask = mask & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
+    selected, mask = mask, mask & events_of(trace, ops_of(trace, Kind.COPY, Kind.FILL))
     if not mask.any():
         return []
     firsts, group_of_op = distinct(ops["name"])
-    used, columns = gpu_figures(trace, group_of_op, len(firsts), mask)
+    used, columns = gpu_figures(trace, group_of_op, len(firsts), mask, selected=selected)
     rows = np.flatnonzero(mask & (events.status != Status.FAILED.value))
     op = events.op[rows]
     size, memory = gather(ops["bytes"], op), gather(ops["host_memory"], op)

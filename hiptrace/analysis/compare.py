@@ -71,6 +71,8 @@ class Totals:
     idle_ns: int
     span_ns: int
     complete: bool
+    unfinished: list[str]
+    """The work that was first in line on a stream, and had not ended."""
     modelled: bool
     devices: list[str]
     notes: list[str]
@@ -86,7 +88,10 @@ class Comparison:
     """The largest difference in total time first."""
 
     def regressions(self, percent: float) -> list[str]:
-        """What grew by more than percent and than its noise: all kernel time, or a kernel of 1% or more."""
+        """What grew by more than percent and than its noise: all kernel time, or a kernel of 1% or more.
+
+        Work that hangs has no duration, and is a regression too.
+        """
         before_ns, after_ns = self.before.kernel_ns, self.after.kernel_ns
         found = [
             f"{kernel.name} is {kernel.change:.1%} slower"
@@ -98,6 +103,8 @@ class Comparison:
         ]
         if before_ns and after_ns - before_ns > max(self.noise_ns, before_ns * percent / 100):
             found.insert(0, f"Total kernel time grew by {after_ns / before_ns - 1:.1%}")
+        if self.after.unfinished and not self.before.unfinished:
+            found.insert(0, f"{self.after.unfinished[0]} never finished")
         return found
 
 
@@ -163,6 +170,7 @@ def _totals(trace: Trace, summary: Summary) -> Totals:
         idle_ns=sum(device.idle_ns for device in summary.devices),
         span_ns=sum(device.span_ns for device in summary.devices),
         complete=is_complete(trace),
+        unfinished=[each.name for each in summary.in_flight],
         modelled=summary.modelled,
         devices=sorted({device.name for device in trace.devices if device.name}),
         notes=summary.notes,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.columns import Ints, Mask, chunks, pick
+from hiptrace.analysis.columns import Floats, Ints, Mask, chunks, pick
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Distributions:
 
     values_ns: NDArray[Any]
     bounds: Ints
+    weights: Floats | None = None
+    """How many events each value stands for, where it is one of a sample. Only percentiles use them."""
 
     @cached_property
     def count(self) -> Ints:
@@ -34,6 +36,8 @@ class Distributions:
         """Interpolated between neighbours, and rounded to a nanosecond."""
         filled = np.flatnonzero(self.count)
         place = (self.count[filled] - 1) * (percent / 100)
+        if self.weights is not None and 0 < percent < 100:
+            place = self._weighted_place(self.weights, filled, percent / 100)
         low, high = (
             self.values_ns[self.bounds[filled] + rounded(place).astype(np.int64)].astype(np.int64)
             for rounded in (np.floor, np.ceil)
@@ -41,6 +45,15 @@ class Distributions:
         result_ns = np.zeros(len(self.count), np.int64)
         result_ns[filled] = low + np.rint((high - low) * (place % 1)).astype(np.int64)
         return result_ns
+
+    def _weighted_place(self, weights: Floats, groups: Ints, share: float) -> Floats:
+        """As if each value stood there as often as its weight says."""
+        ends = np.cumsum(weights)
+        starts = ends - weights
+        first, last = self.bounds[groups], self.bounds[groups + 1] - 1
+        rank = starts[first] + (ends[last] - starts[first] - 1) * share
+        place = np.clip(np.searchsorted(starts, rank, "right") - 1, first, last)
+        return np.array(np.minimum(place + np.maximum(rank - (ends[place] - 1), 0), last) - first)
 
 
 def sort_keys(group: NDArray[Any], values_ns: Ints, group_count: int) -> tuple[NDArray[Any], int] | None:
@@ -55,12 +68,15 @@ def sort_keys(group: NDArray[Any], values_ns: Ints, group_count: int) -> tuple[N
     return keys, shift
 
 
-def distributions(group: NDArray[Any], values_ns: Ints, group_count: int) -> Distributions:
+def distributions(
+    group: NDArray[Any], values_ns: Ints, group_count: int, weights: Floats | None = None
+) -> Distributions:
     """No value may be negative."""
-    packed = sort_keys(group, values_ns, group_count)
+    packed = sort_keys(group, values_ns, group_count) if weights is None else None
     if packed is None:
         order = np.lexsort((values_ns, group))
-        return Distributions(values_ns[order], np.searchsorted(group[order], np.arange(group_count + 1)))
+        bounds = np.searchsorted(group[order], np.arange(group_count + 1))
+        return Distributions(values_ns[order], bounds, None if weights is None else weights[order])
     keys, shift = packed
     keys.sort()
     bounds = np.searchsorted(keys, (np.arange(group_count + 1) << shift).astype(keys.dtype))

@@ -43,7 +43,7 @@ def _by_owner(
     events, mask = trace.events, selection.mask(trace) & gpu_work(trace)
     owner_op = events.op[launcher_of(trace, np.arange(len(events)))] if column == "site" else None
     firsts, group_of_op = distinct(source_lines(trace) if column == "site" else trace.ops[column])
-    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, owner_op)
+    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, owner_op=owner_op)
     return [
         Stats(name=label(trace, index) or "unknown site", **fields)
         for index, fields in zip(trace.ops[column][firsts[used]].tolist(), records(columns), strict=True)
@@ -51,13 +51,14 @@ def _by_owner(
 
 
 def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
-    ops, mask = trace.ops, selection.mask(trace) & events_of(trace, ops_of(trace, Kind.KERNEL))
+    ops, selected = trace.ops, selection.mask(trace)
+    mask = selected & events_of(trace, ops_of(trace, Kind.KERNEL))
     kernels = kernel_stats(trace, mask)
     label_of = dict(zip((row.name_index for row in kernels), labels(kernels), strict=True))
     archs = [*(device.arch for device in trace.devices), ""]
     arch = np.unique(archs, return_inverse=True)[1][ops["device"]]
     firsts, group_of_op = distinct(arch, *(ops[column] for column in ("name", *SHAPE_COLUMNS)))
-    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask)
+    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, selected=selected)
     examples = ops[firsts[used]]
 
     def described(op: Any, needs: Resources | None) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from hiptrace.analysis.columns import (
 from hiptrace.analysis.distribution import distributions, lengths
 from hiptrace.analysis.sampling import Sample
 from hiptrace.analysis.selection import EARLIEST_NS, LATEST_NS, Selection, overlaps
-from hiptrace.analysis.stats import Stats, figures, gpu_figures, records
+from hiptrace.analysis.stats import Stats, figures, records, total_of
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
 
@@ -69,11 +69,12 @@ def project_ranges(trace: Trace, mask: Mask | None = None) -> Projection:
     )
     if not len(row):
         return found
-    work = np.flatnonzero(gpu_work(trace) if mask is None else gpu_work(trace) & mask)
+    chosen = gpu_work(trace) if mask is None else gpu_work(trace) & mask
+    work = np.flatnonzero(chosen)
     calls, status = launcher_of(trace, work), events.status[work]
     duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns)[work]
     is_timed, is_sampled_out = status == Status.TIMED.value, status == Status.SAMPLED_OUT.value
-    sample = Sample(trace, events.op[work[is_timed]], duration_ns[is_timed]) if is_sampled_out.any() else None
+    sample = Sample.of(trace, chosen) if is_sampled_out.any() else None
     launched_by = split(gather(thread, events.op[calls]))
     for index, own in split(thread[events.op[row]]).items():
         if index not in launched_by:
@@ -132,8 +133,7 @@ def range_stats(trace: Trace, selection: Selection) -> list[RangeStats]:
     spread = distributions(name[is_known], work_ns[is_known], name_count)
     used, columns = figures(np.bincount(name, minlength=name_count), spread, None)
 
-    work = mask & gpu_work(trace)
-    all_ns = sum(gpu_figures(trace, np.zeros(len(trace.ops), np.int32), 1, work)[1]["total_ns"])
+    all_ns, _ = total_of(trace, mask & gpu_work(trace))
     columns["share"] = [total_ns / max(all_ns, 1) for total_ns in columns["total_ns"]]
     rest_ns, error_ns = Sample.from_terms(sum_by(name, ranges.sample_terms[kept], name_count)[used])
     columns["error_ns"] = [

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.columns import Floats, Ints, sum_by
-from hiptrace.trace.model import Trace
+from hiptrace.analysis.columns import SHAPE_COLUMNS, Floats, Ints, Mask, distinct, sum_by
+from hiptrace.analysis.distribution import lengths
+from hiptrace.analysis.moments import Moments
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Status, Trace
 
 _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 6: 2.447, 10: 2.228, 30: 2.042, 10**9: 1.96}
 
@@ -18,32 +21,56 @@ def student_95(degrees: NDArray[Any]) -> Floats:
     return np.array(np.interp(-1 / np.maximum(degrees, 1), [-1 / key for key in _T_95], [*_T_95.values()]))
 
 
-def _moments(label: NDArray[Any], values: Floats, label_count: int) -> tuple[Ints, Floats, Floats]:
-    """Each label's count, mean, and the 95% reach of one value from that mean."""
-    count = np.bincount(label, minlength=label_count)
-    mean = sum_by(label, values, label_count) / np.maximum(count, 1)
-    variance = sum_by(label, (values - mean[label]) ** 2, label_count) / np.maximum(count - 1, 1)
-    return count, mean, student_95(count - 1) * np.sqrt(variance)
+def _reach_ns(moments: Moments) -> Floats:
+    """How far from the mean a value lies, 95 times in 100. One value alone is trusted to its own size."""
+    return np.where(moments.count > 1, student_95(moments.count - 1) * moments.deviation_ns, moments.mean_ns)
 
 
 class Sample:
-    """What timed events say of sampled-out ones: by op, or by name where an op has too few."""
+    """What timed events say of sampled-out ones.
 
-    def __init__(self, trace: Trace, op: NDArray[Any], duration_ns: NDArray[Any]) -> None:
-        name, values = trace.ops["name"] + 1, duration_ns.astype(float)
-        count, mean_ns, reach_ns = _moments(op, values, len(name))
-        pool_count, pool_mean_ns, pool_reach_ns = (
-            each[name] for each in _moments(name[op], values, len(trace.names) + 1)
-        )
-        # One value shows no spread, so it is trusted no further than its own size.
-        pool_reach_ns = np.where(pool_count > 1, pool_reach_ns, pool_mean_ns)
-        self._count = np.maximum(count, 1)
-        self._mean_ns = np.where(count, mean_ns, pool_mean_ns)
-        self._reach_ns = np.where(count > 1, reach_ns, pool_reach_ns)
-        self.is_known = pool_count > 0
+    An op speaks for itself. One with too few samples borrows those of its kernel and shape, or else its name.
+    """
+
+    def __init__(self, ops: NDArray[np.void], timed: Moments) -> None:
+        pools = [
+            np.arange(len(ops)),
+            distinct(ops["name"], ops["bytes"], *(ops[each] for each in SHAPE_COLUMNS))[1],
+        ]
+        pools.append(distinct(ops["name"])[1])
+        self._levels = [(pool, timed.grouped(pool, len(ops))) for pool in pools]
+        counts = [moments.count[pool] for pool, moments in self._levels]
+        reaches_ns = [_reach_ns(moments)[pool] for pool, moments in self._levels]
+        self._level = np.argmax(np.array(counts) > 0, axis=0)
+        self._count = np.maximum(timed.count, 1)
+        self._mean_ns = np.choose(self._level, [moments.mean_ns[pool] for pool, moments in self._levels])
+        self._reach_ns = np.select([count > 1 for count in counts], reaches_ns, reaches_ns[-1])
+        self.is_known = counts[-1] > 0
         """For each op, whether anything of its name was timed."""
 
-    def estimate(self, group: Ints, op: Ints, missing: Ints, group_count: int) -> tuple[Floats, Floats]:
+    @classmethod
+    def of(cls, trace: Trace, mask: Mask) -> Sample:
+        """From the chosen events that are timed. A replay counts with the sum of its chosen work."""
+        events, timed = trace.events, Moments.empty(len(trace.ops))
+        rows = np.flatnonzero(mask & (events.status == Status.TIMED.value))
+        duration_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows])
+        timed.add(events.op[rows], duration_ns)
+        is_inside = events.parent[rows] != NONE
+        replays, place = np.unique(events.parent[rows[is_inside]], return_inverse=True)
+        timed.add(events.op[replays], sum_by(place, duration_ns[is_inside], len(replays)))
+        return cls(trace.ops, timed)
+
+    def weights(self, op: Ints, missing: NDArray[Any]) -> Floats:
+        """For each op, how many events one that is timed stands for, itself included."""
+        weights = np.ones(len(self._level))
+        for level, (pool, moments) in enumerate(self._levels):
+            borrowed = np.bincount(pool[op], missing * (self._level[op] == level), len(pool))
+            weights += (borrowed / np.maximum(moments.count, 1))[pool]
+        return weights
+
+    def estimate(
+        self, group: Ints, op: Ints, missing: NDArray[Any], group_count: int
+    ) -> tuple[Floats, Floats]:
         """Each group's sampled-out time and its 95% error, given how many of which op it misses."""
         squared = self._reach_ns[op] ** 2 * missing * (1 + missing / self._count[op])
         total_ns = sum_by(group, self._mean_ns[op] * missing, group_count)
@@ -58,3 +85,12 @@ class Sample:
     def from_terms(sums: Floats) -> tuple[Floats, Floats]:
         """The time and its error for each sum of terms. All ops' means are taken to err the same way."""
         return sums[:, 0], np.sqrt(sums[:, 1] + sums[:, 2] ** 2)
+
+
+def unseen_inside(counts: Ints, replay_op: NDArray[Any], seen: NDArray[Any]) -> Floats:
+    """How often work ran in sampled-out replays, given how often it was seen in timed ones of the same op.
+
+    Counts are by op and status.
+    """
+    ratio = counts[replay_op, Status.SAMPLED_OUT] / np.maximum(counts[replay_op, Status.TIMED], 1)
+    return np.array(seen * ratio)

@@ -42,20 +42,33 @@ class Selection:
         return ops_named(trace, lambda name: any(map(search, (name.short, name.full, name.mangled))))
 
     def mask(self, trace: Trace, *, by_call: bool = False) -> Mask:
-        """Timed events are placed by their GPU interval unless by_call is set, and others by their call."""
+        """Timed events are placed by their GPU interval unless by_call is set, and others by their call.
+
+        Work that never ended, and a call that never returned, go on for ever.
+        """
         events, mask = trace.events, events_of(trace, self.ops(trace))
         if self.from_ns is None and self.to_ns is None:
             return mask
         if by_call:
-            return mask & overlaps(events.call_start_ns, events.call_end_ns, *self.window)
+            is_open = (events.status == Status.UNFINISHED.value) & (
+                events.call_end_ns == events.call_start_ns
+            )
+            end_ns = np.where(is_open, LATEST_NS, events.call_end_ns)
+            return mask & overlaps(events.call_start_ns, end_ns, *self.window)
         inside = overlaps(events.gpu_start_ns, events.gpu_end_ns, *self.window)
         others = np.flatnonzero(events.status != Status.TIMED.value)
-        calls = launcher_of(trace, others)
-        inside[others] = overlaps(events.call_start_ns[calls], events.call_end_ns[calls], *self.window)
+        inside[others] = overlaps(*untimed_extents(trace, others), *self.window)
         return mask & inside
 
 
 EVERYTHING = Selection()
+
+
+def untimed_extents(trace: Trace, rows: Ints) -> tuple[Ints, Ints]:
+    """Where events that have no GPU interval are placed."""
+    events, calls = trace.events, launcher_of(trace, rows)
+    is_unfinished = events.status[rows] == Status.UNFINISHED.value
+    return events.call_start_ns[calls], np.where(is_unfinished, LATEST_NS, events.call_end_ns[calls])
 
 
 def overlaps(start_ns: Ints, end_ns: Ints, from_ns: int, to_ns: int) -> Mask:

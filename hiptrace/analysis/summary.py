@@ -22,10 +22,9 @@ from hiptrace.analysis.columns import (
     sum_by,
     tally,
 )
-from hiptrace.analysis.distribution import lengths
 from hiptrace.analysis.memory import memory_tracks
 from hiptrace.analysis.selection import EVERYTHING, Selection
-from hiptrace.analysis.stats import KernelStats, Stats, kernel_stats
+from hiptrace.analysis.stats import KernelStats, Stats, kernel_stats, total_of
 from hiptrace.analysis.usage import DeviceTime, device_times
 from hiptrace.trace.catalog import NONE, Hole
 from hiptrace.trace.model import Kind, Method, Status, Trace
@@ -81,8 +80,10 @@ class Graphs:
     kernels: int
     total_ns: int
     """GPU time of the work in graphs, with that of the unseen replays."""
+    error_ns: int | None
+    """Set where the total is estimated from a sample of the replays: its 95% error."""
     share: float
-    """Of the time of all timed GPU work."""
+    """Of the time of all GPU work."""
     unseen_replays: int
     unseen_ns: int
 
@@ -209,19 +210,20 @@ def _graphs(trace: Trace, mask: Mask, work: Mask) -> Graphs | None:
     if not replays.any():
         return None
     replays &= events.status != Status.FAILED.value
-    inside, unseen = mask & work & (events.parent != NONE), replays & work
-    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns)
-    timed = mask & work & (events.status == Status.TIMED.value)
-    inside_ns, unseen_ns, all_ns = (
-        int(duration_ns.sum(where=part & timed)) for part in (inside, unseen, timed)
-    )
+    inside = mask & work & (events.parent != NONE)
+    unseen = replays & work
+    # A sampled-out replay is of the same sort as the timed ones of its op.
+    is_opened_op = np.bincount(events.op[events.parent[inside]], minlength=len(trace.ops)) > 0
+    unseen &= ~events_of(trace, is_opened_op, Status.SAMPLED_OUT)
+    total_ns, error_ns = total_of(trace, inside | (replays & work))
     return Graphs(
         replays=int(np.count_nonzero(replays)),
         kernels=int(np.count_nonzero(inside & events_of(trace, ops_of(trace, Kind.KERNEL)))),
-        total_ns=inside_ns + unseen_ns,
-        share=(inside_ns + unseen_ns) / max(all_ns, 1),
+        total_ns=total_ns,
+        error_ns=error_ns,
+        share=total_ns / max(total_of(trace, mask & work)[0], 1),
         unseen_replays=int(np.count_nonzero(unseen)),
-        unseen_ns=unseen_ns,
+        unseen_ns=total_of(trace, unseen)[0],
     )
 
 

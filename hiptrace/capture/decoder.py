@@ -83,7 +83,7 @@ class Decoder:
         first_row = self._store.event_count
         raw, source, parents = self._links.pair_memory(raw, first_row)
         tickets, events = tickets[source], Events.zeros(len(raw))
-        kind, in_graph = raw["kind"], np.flatnonzero(raw["tid"] == 0)
+        in_graph = np.flatnonzero(raw["tid"] == 0)
         links = self._take_links(raw, tickets)
         # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
         status = raw["status"].copy()
@@ -109,9 +109,8 @@ class Decoder:
         events.status[in_graph] = Status.UNFINISHED
         events.call_start_ns[in_graph] = events.call_end_ns[in_graph] = 0
         self._store.add_calls(events)
-        is_kernel = kind == Kind.KERNEL.value
-        self._store.tally.replays += int((kind == Kind.REPLAY.value).sum())
-        self._store.tally.add_launches(kept[_NAME][is_kernel], events.status[is_kernel])
+        self._store.tally.add_events(events.op, events.status)
+        self._store.tally.add_inside(self._open[_OP, places], events.op[in_graph[is_found]])
 
         timed = Events.zeros(len(in_graph))
         timed.method[:] = Method.ACTIVITY
@@ -223,7 +222,7 @@ class Decoder:
             column *= is_timed
         self._store.add_results(closed[_ROW], events)
         tally, duration_ns = self._store.tally, events.gpu_end_ns - events.gpu_start_ns
-        is_new = is_kernel & (closed[_HAS_ESTIMATE] == 0)
-        tally.add_results(closed[_NAME][is_new], events.status[is_new], duration_ns[is_new])
+        is_new = closed[_HAS_ESTIMATE] == 0
+        tally.add_results(closed[_OP][is_new], events.status[is_new], duration_ns[is_new])
         gpus = np.array([*self._store.catalog.gpu_of_devices(), NONE])[closed[_DEVICE]]
         tally.add_work(gpus, events.gpu_start_ns, events.gpu_end_ns)

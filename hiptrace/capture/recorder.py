@@ -36,7 +36,9 @@ class Recorder:
 
     @property
     def has_kernels(self) -> bool:
-        return bool(self.store.tally.accounts(self.store.catalog).launched or self.store.tally.replays)
+        return self.store.tally.has_launches or any(
+            hole.dropped_launches for hole in self.store.catalog.holes
+        )
 
     def step(self, on_named: Callable[[Target], None] = lambda target: None) -> bool:
         """Does what is due, and waits a moment. False once the recording has run its course."""

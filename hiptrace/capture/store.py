@@ -38,6 +38,7 @@ class Store:
 
     def add_ops(self, ops: NDArray[np.void]) -> NDArray[Any]:
         self._writes.append(partial(self.writer.write_ops, ops))
+        self.tally.add_ops(ops)
         self._op_count += len(ops)
         return np.arange(self._op_count - len(ops), self._op_count)
 

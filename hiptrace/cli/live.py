@@ -28,8 +28,7 @@ def tally_lines(store: Store, width: int | None, *, is_final: bool, top: int = T
     lines = stats_table("Kernel", labels(rows), rows, spread, width, top) if rows else []
     accounts = store.tally.accounts(catalog)
     lines.append(line(accounts_line(accounts)))
-    remarks = ["Totals are of the timed launches alone."] * bool(accounts.untimed and accounts.timed)
-    remarks += [MODELLED] * any(device.modelled for device in catalog.devices)
+    remarks = [MODELLED] if any(device.modelled for device in catalog.devices) else []
     if is_final:
         if in_flight := store.tally.in_flight:
             names = ", ".join(catalog.names[name].short for name in list(in_flight)[:top])

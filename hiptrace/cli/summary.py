@@ -124,8 +124,9 @@ def _some(texts: list[str]) -> list[str]:
 
 def _activity(summary: Summary) -> Iterator[str]:
     if graphs := summary.graphs:
+        about = "" if graphs.error_ns is None else "~"
         yield (
-            f"Graphs: {count(graphs.replays, 'replay')} took {duration(graphs.total_ns)} "
+            f"Graphs: {count(graphs.replays, 'replay')} took {about}{duration(graphs.total_ns)} "
             f"({percent(graphs.share)} of GPU work), with {count(graphs.kernels, 'kernel')} seen inside"
         )
         if graphs.unseen_replays:

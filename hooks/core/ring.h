@@ -51,7 +51,7 @@ typedef struct {
   uint8_t kind, status;
   union {
     uint8_t direction;
-    uint8_t stratum;  // of a kernel, when sampling: a hash of the launches before it, which gives it an op of its own
+    uint8_t stratum;  // when sampling, gives it an op of its own: a hash of the launches before it, or of its graph
     uint8_t outlives_context;  // of an allocation
   };
   uint8_t host_memory;

@@ -235,6 +235,8 @@ void on_replay(Call *call) {
   // The runtime submits the nodes one by one, so the first runs before the call returns.
   Work work = {.event.kind = KIND_REPLAY, .waits_inside = true};
   if (!work_open(call, &work, pointer_at(call, call->entry->stream))) return work_pass(call, &work);
+  // The replays that are timed stand for those of the same graph.
+  if (ring->overhead_ppm) work.event.stratum = (uint8_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> 56);
   work_begin(call, &work);
   work_forward(call, &work);
   work_close(call, &work);

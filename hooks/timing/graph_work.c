@@ -66,6 +66,8 @@ void graph_work_send(Timer *replay, int64_t host_minus_report_ns) {
                    .bytes = report->bytes, .link = replay->use.ticket,
                    .start_ns = report->start + host_minus_report_ns,
                    .end_ns = later(report->start, report->end) + host_minus_report_ns};
+    // A kernel may be in several graphs, whose replays are sampled at different rates.
+    if (report->kind == KIND_KERNEL) event.stratum = replay->use.stratum;
     ring_put_event(ring, replay->use.epoch, &event);
   }
 }

@@ -5,6 +5,7 @@
 #define WINDOW_NS 200000000
 #define WHOLE 65536
 #define SHAPE_BITS 14
+#define SEEN_BITS 20
 // What a launch costs untimed, and on top of that with a bound event. A pair of markers is measured.
 #define HOOK_NS 150
 #define BOUND_NS 1000
@@ -22,7 +23,9 @@ static _Atomic uint64_t window_work_ns, mean_work_ns;
 static struct {
   _Atomic int32_t due;  // how much share must add up before its next timed launch
   _Atomic uint32_t typical_ns;
+  _Atomic uint32_t owner;  // of the shapes that share this place, the last to come
 } shapes[1 << SHAPE_BITS];
+static _Atomic uint64_t seen_shapes[(1 << SEEN_BITS) / 64];
 
 static void update_share(const Device *device, int64_t now) {
   uint32_t launches = load(&window_launches) + 1;
@@ -42,9 +45,21 @@ static void update_share(const Device *device, int64_t now) {
   store(&window_start_ns, now);
 }
 
-uint16_t sampling_shape(const Event *event) {
-  uint64_t key = ((uint64_t)event->name << 32 | event->stratum << 8 | event->kind) ^ event->bytes * 0xff51afd7ed558ccd ^ event->link;
-  return (uint16_t)(key * 0x9e3779b97f4a7c15 >> (64 - SHAPE_BITS));
+static uint64_t hash_shape(const Event *event, uint8_t stratum) {
+  uint64_t key = ((uint64_t)event->name << 32 | stratum << 8 | event->kind) ^ event->bytes * 0xff51afd7ed558ccd ^ event->link;
+  return key * 0x9e3779b97f4a7c15;
+}
+
+uint16_t sampling_shape(const Event *event) { return (uint16_t)(hash_shape(event, event->stratum) >> (64 - SHAPE_BITS)); }
+
+// A rare shape may be far longer than its kernel's others, so it must not lose its one sample to a common one.
+static bool is_first_of_shape(typeof(*shapes) *shape, const Event *event) {
+  uint64_t hash = hash_shape(event, event->kind == KIND_KERNEL ? 0 : event->stratum), place = hash >> (64 - SEEN_BITS);
+  if (load(&shape->owner) == (uint32_t)(hash >> 32)) return false;
+  store(&shape->owner, (uint32_t)(hash >> 32));
+  uint64_t seen = load(&seen_shapes[place / 64]), bit = 1ull << place % 64;
+  if (!(seen & bit)) store(&seen_shapes[place / 64], seen | bit);
+  return !(seen & bit);
 }
 
 void sampling_learn(uint16_t shape, int64_t duration_ns) {
@@ -75,5 +90,5 @@ bool sampling_picks(Thread *thread, Event *event, const Device *device) {
   // A random interval, so that the picks cannot fall in step with the program's loop.
   if (picked) due = (int32_t)later(due, -WHOLE) + WHOLE / 2 + (int32_t)((uint64_t)now * 0x9e3779b97f4a7c15 >> 48);
   store(&shape->due, due);
-  return picked;
+  return is_first_of_shape(shape, event) || picked;
 }

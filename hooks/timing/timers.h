@@ -18,7 +18,7 @@ struct Timer {
     int64_t opened_ns, marked_ns;  // just before the start marker was submitted, and just after the end marker
     uint32_t stream_id;
     uint16_t epoch, shape;
-    uint8_t kind;
+    uint8_t kind, stratum;
     uint8_t sibling_count, siblings_before;  // the other kernels of its call, and those on lower devices
     bool is_bound, has_start, is_ordered;
     bool has_end;      // without an end event, only the runtime's records time it

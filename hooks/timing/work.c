@@ -130,7 +130,7 @@ void work_begin(Call *call, Work *work) {
   timer->use = (typeof(timer->use)){
     .stream_id = stream->id, .epoch = call->epoch, .shape = sampling_shape(&work->event), .kind = work->event.kind,
     .is_bound = is_bound, .is_chained = is_chained, .has_start = needs_start, .has_end = has_end,
-    .had_company = had_company, .is_ordered = work->holds_lock && !work->may_overtake};
+    .stratum = work->event.stratum, .had_company = had_company, .is_ordered = work->holds_lock && !work->may_overtake};
   if (work->may_load_code) was_preempted(call->thread);
   if (!needs_start || is_bound) return;
   timer->use.opened_ns = now_ns();

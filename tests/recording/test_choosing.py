@@ -1,13 +1,15 @@
 """Options, and the program's own calls, that choose what is recorded."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
+from hiptrace.analysis.summary import summarise
 from hiptrace.trace.model import Status
 from tests import rig
-from tests.recording.lab import on_all, wait_until
+from tests.recording.lab import on_all, on_exact, wait_until
 
 
 def test_delay_leaves_out_the_start(lab):
@@ -85,3 +87,29 @@ def test_an_overhead_budget_times_a_fair_sample_and_counts_all(lab):
     tick = json.loads(lab.hiptrace("stats", lab.output, "--json").finish().output)["kernels"][0]
     true_ns = sum(each.duration_ns for each in rig.read_kernels(lab.log) if each.name == "tick")
     assert tick["total_ns"] == pytest.approx(true_ns, rel=0.05)
+
+
+@on_exact
+def test_sampled_replays_are_scaled_up_and_marked(lab):
+    program = lab.run("graphs", "linear=3000", "branched=500", "sync", options=["--overhead", "0.5"]).finish()
+    summary = summarise(lab.recording().trace)
+    assert summary.accounts.launched < 5000
+    true_ns = sum(each.duration_ns for each in rig.read_kernels(lab.log))
+    assert summary.graphs.total_ns == pytest.approx(true_ns, rel=0.001)
+    assert sum(row.total_ns for row in summary.kernels) == pytest.approx(true_ns, rel=0.001)
+    assert "3,500 replays took ~" in program.errors
+
+
+def test_the_running_totals_of_a_long_sampled_recording_are_those_of_stats(lab):
+    del lab.environment["VGPU_LOG"]
+    lab.configure(VGPU_NS_PER_GROUP=100)
+    steps = *["flood=110000", "slow=10"] * 10, "sync"
+    closing = lab.run("steps", *steps, options=["--overhead", "1"]).finish().errors
+    assert "This trace is long" in closing
+    later = lab.hiptrace("stats", lab.output).finish().output
+
+    def up_to_the_mean(text):
+        return [re.split(r"\s\s+", line.strip())[:6] for line in text.splitlines()[:3]]
+
+    assert up_to_the_mean(closing) == up_to_the_mean(later)
+    assert "~" in closing.splitlines()[1]

@@ -26,6 +26,7 @@ from hiptrace.analysis.columns import (
     tally,
 )
 from hiptrace.analysis.gaps import gaps_in
+from hiptrace.analysis.sampling import unseen_inside
 from hiptrace.analysis.schedule import schedule_of
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
@@ -107,7 +108,13 @@ class Facts:
     @cached_property
     def op_weight(self) -> Floats:
         """How many launches each timed one stands for."""
-        return 1 + self.op_counts[:, Status.SAMPLED_OUT] / np.maximum(self.op_counts[:, Status.TIMED], 1)
+        counts, events = self.op_counts, self.trace.events
+        missing = counts[:, Status.SAMPLED_OUT].astype(float)
+        if missing[ops_of(self.trace, Kind.REPLAY)].any():
+            inside = self.work.row[events.parent[self.work.row] != NONE]
+            unseen = unseen_inside(counts, events.op[events.parent[inside]], np.ones(len(inside)))
+            missing += np.bincount(events.op[inside], unseen, len(missing))
+        return np.array(1 + missing / np.maximum(counts[:, Status.TIMED], 1))
 
     @cached_property
     def op_is_collective(self) -> Mask:
