@@ -11,7 +11,7 @@ from pathlib import Path
 
 import hiptrace
 from benchmarks.report import figure, heading, skipped
-from hiptrace.analysis.advice import RULES
+from hiptrace.analysis.advice.ranking import RULES
 from tests import rig
 
 RUNS = 3

@@ -14,7 +14,7 @@ import numpy as np
 import hiptrace
 from benchmarks.report import HIPTRACE, Cost, figure, heading, measure
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.analysis.window import KernelIndex
+from hiptrace.analysis.stats.window import KernelIndex
 from hiptrace.trace.catalog import Name
 from hiptrace.trace.model import Events, Kind, Status, Trace
 from hiptrace.trace.reader import read_trace

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import HIPTRACE, figure, heading, skipped
-from hiptrace.analysis.stats import kernel_stats
-from hiptrace.formats.load import load
+from hiptrace.analysis.stats.figures import kernel_stats
+from hiptrace.formats.discover.load import load
 from hiptrace.trace.model import Kind, Status, Trace
 
 ROUNDS_AND_STEPS = {"launch-bound GPT-2": (25, 12), "GPU-bound GPT-2": (5, 8)}

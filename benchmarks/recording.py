@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import HIPTRACE, figure, heading
-from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.trace.reader import TraceReader, read_trace
 from tests import rig
 

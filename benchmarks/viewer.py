@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import report
 from benchmarks.perfetto import open_in_perfetto
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.formats.export import export
+from hiptrace.formats.export.files import export
 from hiptrace.trace.merge import merge
 from hiptrace.trace.writer import write_trace
 

@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import pyarrow as pa
 
-from hiptrace.analysis.advice import Finding, advise
-from hiptrace.analysis.compare import Comparison, compare
-from hiptrace.analysis.groups import group_stats, row_type
-from hiptrace.analysis.selection import Selection
-from hiptrace.analysis.summary import Summary, summarise
+from hiptrace.analysis.advice.ranking import Finding, advise
+from hiptrace.analysis.compare.changes import Comparison, compare
+from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.stats.groups import group_stats, row_type
+from hiptrace.analysis.stats.summary import Summary, summarise
 from hiptrace.api import tables
-from hiptrace.formats.load import load
+from hiptrace.formats.discover.load import load
+from hiptrace.report.groupings import GroupingName
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Trace
 
 StrPath = str | os.PathLike[str]
-Grouping = Literal["kernel", "call", "copy", "range", "site", "stream", "process", "shape"]
 
 
 class Recording:
@@ -41,7 +40,7 @@ class Recording:
 
     def events(self) -> pa.Table:
         """A row for each call and each piece of GPU work, as in a Parquet export."""
-        from hiptrace.formats.table import event_table
+        from hiptrace.formats.tabular.table import event_table
 
         return event_table(self.trace)
 
@@ -52,7 +51,7 @@ class Recording:
 
     def stats(
         self,
-        by: Grouping = "kernel",
+        by: GroupingName = "kernel",
         *,
         start_ns: int | None = None,
         end_ns: int | None = None,

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hiptrace.analysis.gaps import Cause, find_gaps
-from hiptrace.analysis.memory import memory_tracks
-from hiptrace.analysis.naming import gpu_label, memory_label
-from hiptrace.analysis.stats import Stats
+from hiptrace.analysis.core.naming import gpu_label, memory_label
+from hiptrace.analysis.idle.gaps import Cause, find_gaps
+from hiptrace.analysis.stats.figures import Stats
+from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.trace.model import Trace
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}

@@ -35,7 +35,11 @@ def record(
         "--join",
         f"--output={path}",
     ]
-    command += ["--force"] * force + ["--no-timing"] * (not timing) + [f"--kernel={kernel}"] * bool(kernel)
+    command += (
+        (["--force"] if force else [])
+        + (["--no-timing"] if not timing else [])
+        + ([f"--kernel={kernel}"] if kernel else [])
+    )
     # In a session of its own, so that Ctrl+C ends the block first and the recording after it.
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True

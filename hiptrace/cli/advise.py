@@ -18,7 +18,7 @@ def command(files: tuple[Path, ...], as_json: bool) -> None:
 
     Say why the GPU was idle, and rank what to change by the time at stake.
     """
-    from hiptrace.analysis.advice import advise
+    from hiptrace.analysis.advice.ranking import advise
     from hiptrace.cli import findings
 
     trace = load_files(files)

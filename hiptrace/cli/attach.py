@@ -16,7 +16,7 @@ from hiptrace.cli.recording import Request
 from hiptrace.trace.frames import STOP_SIGNAL
 
 if TYPE_CHECKING:
-    from hiptrace.capture.targets import Target
+    from hiptrace.capture.launch.targets import Target
 
 _LOOKUP_WAIT_S = 0.25
 
@@ -32,8 +32,8 @@ def command(request: Request, pids: tuple[int, ...], children: bool, may_join: b
     \b
       hiptrace attach 4242 --duration 10
     """
+    from hiptrace.capture.launch.targets import Targets
     from hiptrace.capture.region import READY
-    from hiptrace.capture.targets import Targets
 
     processes.check_proc_is_mounted()
     stops: list[int] = []
@@ -74,8 +74,8 @@ def command(request: Request, pids: tuple[int, ...], children: bool, may_join: b
 
             from hiptrace.cli.live import live_table
 
-            refresh = stack.enter_context(live_table(recorder.store, Console(stderr=True)))
-        while recorder.step() and (recorder.sources or targets.is_busy) and not stops:
+            refresh = stack.enter_context(live_table(recorder.builder, Console(stderr=True)))
+        while recorder.step() and (recorder.traced_processes or targets.is_busy) and not stops:
             refresh()
     recorder.finish(_LOOKUP_WAIT_S)
     recording.explain_if_empty(recorder, request, is_attach=True)

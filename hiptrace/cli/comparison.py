@@ -5,11 +5,11 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
-from hiptrace.analysis.compare import Comparison, KernelChange, Side, Verdict
-from hiptrace.analysis.units import UNKNOWN, count, duration, percent
+from hiptrace.analysis.compare.changes import Comparison, KernelChange, Side, Verdict
+from hiptrace.analysis.core.units import UNKNOWN, count, duration, percent
 from hiptrace.cli.documents import plain, write_json
-from hiptrace.cli.summary import MODELLED
 from hiptrace.cli.tables import line, show, table, width_of
+from hiptrace.report.caveats import INCOMPLETE, MODELLED
 
 
 def print_json(found: Comparison, regressions: list[str]) -> None:
@@ -30,9 +30,11 @@ def print_text(found: Comparison, regressions: list[str], top: int | None) -> No
         lines.append(line("unsure: too few launches were timed to tell change from noise.", "dim"))
     lines += [line(), line(f"Unchanged within noise: {count(len(found.kernels) - len(changed), 'kernel')}.")]
     for side, totals in (("A", found.before), ("B", found.after)):
-        caveats = [MODELLED] * totals.modelled + totals.notes
-        caveats += ["Some work was not timed or not recorded."] * (not totals.complete)
-        lines += [line(f"{side} ran on {', '.join(totals.devices)}.")] * bool(totals.devices)
+        caveats = [MODELLED, *totals.notes] if totals.modelled else [*totals.notes]
+        if not totals.complete:
+            caveats.append(f"{INCOMPLETE}.")
+        if totals.devices:
+            lines.append(line(f"{side} ran on {', '.join(totals.devices)}."))
         lines += [line(f"{side}: {text}", "yellow") for text in caveats]
     show(console, lines + [line(f"Regression: {text}.", "bold red") for text in regressions])
 

@@ -39,7 +39,7 @@ def command(before: Path, after: Path, fail_above: float | None, top: int, as_js
 
     Compare the kernels of trace B with those of trace A. Each is a file or a folder.
     """
-    from hiptrace.analysis.compare import compare
+    from hiptrace.analysis.compare.changes import compare
     from hiptrace.cli import comparison
 
     found = compare(load_files([before]), load_files([after]))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from hiptrace.cli.tables import printable
-from hiptrace.formats.cells import no_formula
+from hiptrace.formats.tabular.cells import no_formula
 
 
 def plain(result: object) -> Any:

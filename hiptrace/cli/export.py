@@ -33,8 +33,8 @@ def command(
       .parquet         a row for each event, for DuckDB, Polars and Spark
     """
     from hiptrace.cli.tables import printable
-    from hiptrace.formats.export import check_target, export
-    from hiptrace.formats.source import Source
+    from hiptrace.formats.export.files import check_target, export
+    from hiptrace.formats.export.source import Source
 
     check_target(output, force=force)
     if output.resolve() in {file.resolve() for file in files}:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from hiptrace.analysis.advice import LEAST_SHARE, Advice, Finding
-from hiptrace.analysis.units import duration, percent
+from hiptrace.analysis.advice.ranking import LEAST_SHARE, Advice, Finding
+from hiptrace.analysis.core.units import duration, percent
 from hiptrace.cli.documents import plain, write_json
 from hiptrace.cli.idle import idle_record, idle_table
 from hiptrace.cli.summary import trace_caveats

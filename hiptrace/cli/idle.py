@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.text import Text
 
-from hiptrace.analysis.gaps import Idle
-from hiptrace.analysis.units import count, duration, percent
+from hiptrace.analysis.core.units import count, duration, percent
+from hiptrace.analysis.idle.gaps import Idle
 from hiptrace.cli.tables import line, table
 
 

@@ -72,7 +72,7 @@ def progress_bar(label: str) -> Iterator[Progress]:
 
 
 def load_files(files: Sequence[Path]) -> Trace:
-    from hiptrace.formats.load import load
+    from hiptrace.formats.discover.load import load
 
     with progress_bar("Reading") as progress:
         return load(files, progress)

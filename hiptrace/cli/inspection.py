@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hiptrace.analysis import units
-from hiptrace.analysis.occupancy import occupancy
+from hiptrace.analysis.core import units
+from hiptrace.analysis.stats.occupancy import occupancy
 from hiptrace.symbols.bundles import fits
 from hiptrace.symbols.code_object import Kernel
 from hiptrace.symbols.inventory import EntryContents, take_inventory

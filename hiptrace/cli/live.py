@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from hiptrace.analysis.stats import labels
-from hiptrace.analysis.units import count, duration, percent
-from hiptrace.capture.store import Store
-from hiptrace.cli.summary import MODELLED, SPREAD, TOP_ROWS, accounts_line, stats_table
+from hiptrace.analysis.core.units import count, duration, percent
+from hiptrace.analysis.stats.figures import labels
+from hiptrace.capture.decode.trace_builder import TraceBuilder
+from hiptrace.cli.summary import SPREAD, TOP_ROWS, accounts_line, stats_table
 from hiptrace.cli.tables import line, width_of
+from hiptrace.report.caveats import MODELLED
 
 _REFRESH_NS = 500_000_000
 _WINDOW_REFRESHES = 4
@@ -22,15 +23,17 @@ _WINDOW_REFRESHES = 4
 _LAG_NS = 600_000_000
 
 
-def tally_lines(store: Store, width: int | None, *, is_final: bool, top: int = TOP_ROWS) -> list[Text]:
-    catalog, rows = store.catalog, store.tally.kernels(store.catalog)
+def totals_lines(
+    builder: TraceBuilder, width: int | None, *, is_final: bool, top: int = TOP_ROWS
+) -> list[Text]:
+    catalog, rows = builder.catalog, builder.totals.kernels(builder.catalog)
     spread = {title: cell for title, cell in SPREAD.items() if title != "Median"}
-    lines = stats_table("Kernel", labels(rows), rows, spread, width, top) if rows else []
-    accounts = store.tally.accounts(catalog)
+    lines = stats_table("Kernel", labels(rows), rows, spread, width, top)
+    accounts = builder.totals.accounts(catalog)
     lines.append(line(accounts_line(accounts)))
     remarks = [MODELLED] if any(device.modelled for device in catalog.devices) else []
     if is_final:
-        if in_flight := store.tally.in_flight:
+        if in_flight := builder.totals.in_flight:
             names = ", ".join(catalog.names[name].short for name in list(in_flight)[:top])
             lines.append(line(f"In flight at the end (the oldest on each stream): {names}", "bold red"))
         remarks += [note.text for note in catalog.notes]
@@ -39,28 +42,28 @@ def tally_lines(store: Store, width: int | None, *, is_final: bool, top: int = T
 
 
 @contextlib.contextmanager
-def live_table(store: Store, console: Console) -> Iterator[Callable[[], None]]:
+def live_table(builder: TraceBuilder, console: Console) -> Iterator[Callable[[], None]]:
     """Gives a function to call often."""
-    store.tally.watches_busy = True
-    history = deque([(store.now_ns(), 0)], maxlen=_WINDOW_REFRESHES + 1)
+    builder.totals.watches_busy = True
+    history = deque([(builder.now_ns(), 0)], maxlen=_WINDOW_REFRESHES + 1)
 
     def refresh() -> None:
-        now_ns = store.now_ns()
+        now_ns = builder.now_ns()
         if now_ns - history[-1][0] < _REFRESH_NS:
             return
-        history.append((now_ns, store.tally.accounts(store.catalog).launched))
+        history.append((now_ns, builder.totals.accounts(builder.catalog).launched))
         (then_ns, before), (_, launched) = history[0], history[-1]
         facts = [
             duration(now_ns),
             f"{count(round((launched - before) * 1e9 / (now_ns - then_ns)))} launches/s",
         ]
-        for device, share in store.tally.busy_shares(then_ns - _LAG_NS, now_ns - _LAG_NS).items():
+        for device, share in builder.totals.busy_shares(then_ns - _LAG_NS, now_ns - _LAG_NS).items():
             if device >= 0:
-                facts.append(f"GPU {store.catalog.devices[device].ordinal} busy {percent(share)}")
+                facts.append(f"GPU {builder.catalog.devices[device].ordinal} busy {percent(share)}")
         top = max(3, min(TOP_ROWS, console.height - 10))
         lines = [
             line(", ".join(facts), "bold"),
-            *tally_lines(store, width_of(console), is_final=False, top=top),
+            *totals_lines(builder, width_of(console), is_final=False, top=top),
         ]
         live.update(Text("\n").join(lines), refresh=True)
 

@@ -38,5 +38,5 @@ def command(as_json: bool) -> None:
         texts = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
         show(Console(), [line(texts[0], "bold"), *map(line, texts[1:])])
     else:
-        hint = " Other users' processes are seen only with sudo." * bool(os.geteuid())
+        hint = " Other users' processes are seen only with sudo." if os.geteuid() else ""
         click.echo(f"No process has HIP or CUDA loaded.{hint}", err=True)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hiptrace.capture.options import Options
-from hiptrace.capture.output import Output, check_replaceable, expand
+from hiptrace.capture.output_file import OutputFile, check_replaceable, expand
 
 if TYPE_CHECKING:
     from hiptrace.capture.recorder import Recorder
@@ -39,15 +39,15 @@ class Request:
     def destination(self, program: str, pid: int) -> Destination:
         path = expand(self.output, program, pid)
         if not path.name.endswith(_EXPORTED_SUFFIXES):
-            return Destination(Output.create(path, self.force), None)
+            return Destination(OutputFile.create(path, self.force), None)
         # Recorded as a trace first, which survives whatever ends the recording.
         check_replaceable(path, self.force)
-        return Destination(Output.create(path.with_name(f"{path.name}.hiptrace"), self.force, path), path)
+        return Destination(OutputFile.create(path.with_name(f"{path.name}.hiptrace"), self.force, path), path)
 
 
 @dataclass(frozen=True)
 class Destination:
-    trace: Output
+    trace: OutputFile
     export_path: Path | None
 
 
@@ -144,7 +144,7 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
     """Prints the summary and makes the export."""
     from rich.console import Console
 
-    from hiptrace.cli.live import tally_lines
+    from hiptrace.cli.live import totals_lines
     from hiptrace.cli.summary import print_summary
     from hiptrace.cli.tables import show, width_of
     from hiptrace.trace.reader import read_trace
@@ -156,13 +156,13 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
             "go on. What was written before can be read. Free some space, or name another file with -o."
         )
         return
-    if not request.quiet and recorder.store.event_count > _MAX_SUMMARISED_EVENTS:
-        show(console, tally_lines(recorder.store, width_of(console), is_final=True))
+    if not request.quiet and recorder.builder.event_count > _MAX_SUMMARISED_EVENTS:
+        show(console, totals_lines(recorder.builder, width_of(console), is_final=True))
     elif not request.quiet:
         print_summary(read_trace(path), console)
     if destination.export_path:
         from hiptrace.cli.inputs import progress_bar
-        from hiptrace.formats.export import export
+        from hiptrace.formats.export.files import export
 
         with progress_bar("Exporting") as progress:
             export(read_trace(path), destination.export_path, progress=progress, force=request.force)
@@ -170,15 +170,15 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
             path.unlink()
         path = destination.export_path
     if not request.quiet:
-        verbs = ("view", "stats" if recorder.store.event_count > _MAX_SUMMARISED_EVENTS else "advise")
+        verbs = ("view", "stats" if recorder.builder.event_count > _MAX_SUMMARISED_EVENTS else "advise")
         commands = " or ".join(f"`hiptrace {verb} {shlex.quote(str(path))}`" for verb in verbs)
-        say(f"wrote {path}." + f" Next: {commands}" * bool(recorder.store.event_count))
+        say(f"wrote {path}." + (f" Next: {commands}" if recorder.builder.event_count else ""))
 
 
 def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -> None:
-    from hiptrace.analysis.units import count
+    from hiptrace.analysis.core.units import count
 
-    store, options = recorder.store, request.options
+    builder, options = recorder.builder, request.options
     if recorder.has_kernels:
         return
     if recorder.refused_count:
@@ -198,7 +198,7 @@ def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -
             "no launch was seen while it was traced. If it hangs on earlier work, start it with "
             "`hiptrace run` and press Ctrl+C when it does: the summary then names the kernel."
         )
-    elif not store.catalog.processes:
+    elif not builder.catalog.processes:
         reason = (
             "no HIP or CUDA call was seen. If the program defines HIP's entry points itself, the optimiser "
             "may have inlined them: build them with -O0 or noinline, and do not strip it."
@@ -208,4 +208,4 @@ def explain_if_empty(recorder: Recorder, request: Request, *, is_attach: bool) -
     if recorder.registered_kernels:
         kernels, variables = recorder.registered_kernels, recorder.registered_variables
         reason += f" It registered {count(kernels, 'kernel')} and {count(variables, 'variable')}."
-    store.note(f"The trace has no kernels: {reason}")
+    builder.note(f"The trace has no kernels: {reason}")

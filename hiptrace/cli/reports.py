@@ -7,26 +7,27 @@ from typing import cast
 
 from rich.console import Console
 
-from hiptrace.analysis.gaps import Idle, find_gaps, idle_by_cause
-from hiptrace.analysis.groups import ShapeStats, group_stats, row_type
-from hiptrace.analysis.selection import EVERYTHING, Selection
-from hiptrace.analysis.stats import KernelStats, labels
-from hiptrace.analysis.summary import summarise
-from hiptrace.analysis.units import count, duration, percent
-from hiptrace.analysis.usage import device_times, is_complete
+from hiptrace.analysis.core.selection import EVERYTHING, Selection
+from hiptrace.analysis.core.units import duration
+from hiptrace.analysis.idle.gaps import Idle, find_gaps, idle_by_cause
+from hiptrace.analysis.stats.figures import KernelStats, labels
+from hiptrace.analysis.stats.groups import ShapeStats, group_stats, row_type
+from hiptrace.analysis.stats.summary import summarise
+from hiptrace.analysis.stats.usage import device_times, is_complete
 from hiptrace.cli.documents import plain, write_csv, write_json
 from hiptrace.cli.idle import idle_record, idle_table
 from hiptrace.cli.summary import (
-    COPY_COLUMNS,
     SPREAD,
     TOP_ROWS,
     Columns,
     device_lines,
+    own_columns,
     stats_table,
     summary_lines,
     trace_caveats,
 )
 from hiptrace.cli.tables import line, show, width_of
+from hiptrace.report.groupings import GROUPINGS
 from hiptrace.trace.model import Trace
 
 __all__ = ["TOP_ROWS", "grouped", "idle", "summary"]
@@ -36,31 +37,6 @@ _PERCENTILES: Columns = {
     "P90": lambda row: duration(row.p90_ns),
     "P99": lambda row: duration(row.p99_ns),
     "Max": SPREAD["Max"],
-}
-_TABLES: dict[str, tuple[str, Columns]] = {
-    "kernel": ("Kernel", _PERCENTILES),
-    "call": ("Call (host time)", _PERCENTILES),
-    "copy": ("Copy or fill", {"P99": _PERCENTILES["P99"], **COPY_COLUMNS}),
-    "range": (
-        "Range (GPU time)",
-        {
-            "Median": SPREAD["Median"],
-            "P99": _PERCENTILES["P99"],
-            "Launches": lambda row: count(row.launches),
-            "On host": lambda row: duration(row.host_ns),
-        },
-    ),
-    "site": ("Call site (GPU time)", _PERCENTILES),
-    "stream": ("Stream", _PERCENTILES),
-    "process": ("Process", _PERCENTILES),
-    "shape": (
-        "<<<Grid, block>>> kernel",
-        {
-            "Median": SPREAD["Median"],
-            "P99": _PERCENTILES["P99"],
-            "Occupancy": lambda row: f"{percent(row.occupancy)} {row.limiter or ''}".rstrip(),
-        },
-    ),
 }
 
 
@@ -83,12 +59,20 @@ def grouped(trace: Trace, by: str, selection: Selection, form: str, top: int | N
         columns = [each.name for each in dataclasses.fields(row_type(by)) if each.name != "name_index"]
         write_csv([*columns, "modelled"], [row | {"modelled": trace.modelled} for row in plain(rows[:top])])
     else:
-        console, (title, more) = Console(), _TABLES[by]
+        console, grouping = Console(), GROUPINGS[by]
+        title = f"{grouping.title} ({'host' if grouping.is_host_time else 'GPU'} time)"
+        # A table with columns of its own has room for fewer percentiles.
+        spread = (
+            {name: _PERCENTILES[name] for name in ("Median", "P99")} if grouping.columns else _PERCENTILES
+        )
+        more = spread | own_columns(by)
         names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [row.name for row in rows]
         if by == "shape":
             names = [f"{row.shape} {row.name}" for row in cast(list[ShapeStats], rows)]
         lines = stats_table(title, names, rows, more, width_of(console), top)
-        show(console, (lines if rows else [line(_nothing(by, selection))]) + trace_caveats(trace))
+        show(
+            console, (lines if rows else [line(_nothing(grouping.subject, selection))]) + trace_caveats(trace)
+        )
 
 
 def idle(trace: Trace, selection: Selection, form: str, top: int | None) -> None:
@@ -116,7 +100,4 @@ def idle(trace: Trace, selection: Selection, form: str, top: int | None) -> None
 
 
 def _nothing(what: str, selection: Selection) -> str:
-    what = {"site": "GPU work", "stream": "GPU work", "process": "GPU work", "shape": "kernel"}.get(
-        what, what
-    )
     return f"The trace has no {what}{'' if selection == EVERYTHING else ' within --from, --to and --kernel'}."

@@ -23,17 +23,17 @@ import click
 
 from hiptrace.capture import processes
 from hiptrace.capture.children import close_inherited, fork
-from hiptrace.capture.gate import Gate
-from hiptrace.capture.program import Program
-from hiptrace.capture.relay import ENDING_SIGNALS, Relay, end_as
+from hiptrace.capture.launch.gate import Gate
+from hiptrace.capture.launch.program import Program
+from hiptrace.capture.launch.relay import ENDING_SIGNALS, Relay, end_as
 from hiptrace.cli import recording
 from hiptrace.cli.recording import Destination, Request
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import STOP_SIGNAL
 
 if TYPE_CHECKING:
+    from hiptrace.capture.launch.targets import Targets
     from hiptrace.capture.recorder import Recorder
-    from hiptrace.capture.targets import Targets
 
 _RETURNED, _WAS_ENDED = b"r", b"e"
 _DAEMON_START_S, _SILENT_WAIT_S = 10, 0.5
@@ -102,7 +102,7 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [STOP_SIGNAL, signal.SIGTERM, signal.SIGINT, signal.SIGCHLD])
     recording.prepare_recorder_process()
 
-    from hiptrace.capture.targets import Targets
+    from hiptrace.capture.launch.targets import Targets
 
     targets = Targets([], [pid], gate, may_join=True)
 
@@ -123,8 +123,8 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
     has_program_ended = bool(select.select([news], [], [], 0)[0])
     if is_on and os.read(news, 1) == _RETURNED:
         record_while(_Daemons(recorder, targets, request.quiet).are_awaited)
-    if survivors := [str(each) for each in recorder.sources if processes.is_alive(each)]:
-        recorder.store.note(f"Still running when the recording ended: {', '.join(survivors)}.")
+    if survivors := [str(each) for each in recorder.traced_processes if processes.is_alive(each)]:
+        recorder.builder.note(f"Still running when the recording ended: {', '.join(survivors)}.")
     recorder.finish(_LOOKUP_WAIT_S)
     recording.explain_if_empty(recorder, request, is_attach=False)
     recorder.close()
@@ -150,7 +150,9 @@ class _Daemons:
     def are_awaited(self) -> bool:
         """Those that use a GPU are. While there has been no kernel, any is given some time to begin."""
         waited_s = time.monotonic() - self._began_s
-        pids = [pid for pid, source in self._recorder.sources.items() if source.glossary.has_made_calls]
+        pids = [
+            pid for pid, source in self._recorder.traced_processes.items() if source.id_map.has_made_calls
+        ]
         if not pids and waited_s < _DAEMON_START_S and not self._recorder.has_kernels:
             if not self._are_adopted:
                 self._targets.adopt_orphans()

@@ -7,14 +7,15 @@ from pathlib import Path
 import click
 
 from hiptrace.cli.inputs import files_argument, load_files, window_options
-
-_GROUPINGS = ("kernel", "call", "copy", "range", "site", "stream", "process", "shape", "idle")
+from hiptrace.report.groupings import GROUPINGS
 
 
 @click.command("stats")
 @files_argument
 @click.option(
-    "--by", type=click.Choice(_GROUPINGS), help="One table, with percentiles, in place of the summary."
+    "--by",
+    type=click.Choice([*GROUPINGS, "idle"]),
+    help="One table, with percentiles, in place of the summary.",
 )
 @window_options
 @click.option(
@@ -50,7 +51,7 @@ def command(
     if kernel is not None and by in ("copy", "idle"):
         raise click.UsageError(f"--kernel does not apply to --by {by}. Leave one of them out.")
 
-    from hiptrace.analysis.selection import Selection
+    from hiptrace.analysis.core.selection import Selection
     from hiptrace.cli import reports
 
     selection = Selection(start_ns, end_ns, kernel)

@@ -8,16 +8,17 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from hiptrace.analysis.calls import CopyStats
-from hiptrace.analysis.stats import Stats, labels
-from hiptrace.analysis.summary import Accounts, Summary, Unfinished, summarise
-from hiptrace.analysis.units import bandwidth, count, duration, percent, size
-from hiptrace.analysis.usage import DeviceTime, is_complete
+from hiptrace.analysis.core.units import count, duration, percent, size
+from hiptrace.analysis.stats.calls import CopyStats
+from hiptrace.analysis.stats.figures import Stats, labels
+from hiptrace.analysis.stats.summary import Accounts, Summary, Unfinished, summarise
+from hiptrace.analysis.stats.usage import DeviceTime
 from hiptrace.cli.tables import line, show, table, width_of
+from hiptrace.report import caveats
+from hiptrace.report.groupings import GROUPINGS
 from hiptrace.trace.model import Trace
 
 TOP_ROWS = 20
-MODELLED = "Times are modelled by a virtual GPU, not measured on hardware."
 _LISTED = 8
 
 Columns = dict[str, Callable[[Any], str]]
@@ -27,11 +28,10 @@ SPREAD: Columns = {
     "Min": lambda row: duration(row.min_ns),
     "Max": lambda row: duration(row.max_ns),
 }
-COPY_COLUMNS: Columns = {
-    "Bytes": lambda row: size(row.bytes or None),
-    "Bandwidth": lambda row: bandwidth(row.bytes_per_s),
-    "Pageable": lambda row: percent(row.pageable_share),
-}
+
+
+def own_columns(by: str) -> Columns:
+    return {column.title: column.text for column in GROUPINGS[by].columns}
 
 
 def print_summary(trace: Trace, console: Console) -> None:
@@ -48,6 +48,8 @@ def accounts_line(accounts: Accounts) -> str:
 def stats_table(
     title: str, names: Sequence[str], rows: Sequence[Stats], more: Columns, width: int | None, top: int | None
 ) -> list[Text]:
+    if not rows:
+        return []
     shown, rest = rows[:top], rows[top:] if top else []
     columns: Columns = {
         "Share": lambda row: percent(row.share if row.mean_ns is not None else None),
@@ -81,20 +83,19 @@ def _total(row: Stats) -> str:
 
 def summary_lines(summary: Summary, width: int | None, top: int | None = TOP_ROWS) -> list[Text]:
     sections = [
-        stats_table("Kernel", labels(summary.kernels), summary.kernels, SPREAD, width, top)
-        * bool(summary.kernels),
+        stats_table("Kernel", labels(summary.kernels), summary.kernels, SPREAD, width, top),
         _copy_table(summary.copies, width),
         [*device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
         [line(text) for text in _activity(summary)],
         [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary)],
-        [line(text, "yellow") for text in _caveats(summary)],
+        [line(text, "yellow") for text in caveats.of_summary(summary)],
     ]
     return [each for section in sections if section for each in (line(), *section)][1:]
 
 
 def _copy_table(rows: Sequence[CopyStats], width: int | None) -> list[Text]:
-    return stats_table("Copy or fill", [row.name for row in rows], rows, COPY_COLUMNS, width, None) * bool(
-        rows
+    return stats_table(
+        GROUPINGS["copy"].title, [row.name for row in rows], rows, own_columns("copy"), width, None
     )
 
 
@@ -119,21 +120,14 @@ def device_lines(devices: list[DeviceTime], top: int | None) -> Iterator[Text]:
 
 
 def _some(texts: list[str]) -> list[str]:
-    return texts[:_LISTED] + [f"  and {len(texts) - _LISTED:,} more"] * (len(texts) > _LISTED)
+    return texts[:_LISTED] + ([f"  and {len(texts) - _LISTED:,} more"] if len(texts) > _LISTED else [])
 
 
 def _activity(summary: Summary) -> Iterator[str]:
     if graphs := summary.graphs:
-        about = "" if graphs.error_ns is None else "~"
-        yield (
-            f"Graphs: {count(graphs.replays, 'replay')} took {about}{duration(graphs.total_ns)} "
-            f"({percent(graphs.share)} of GPU work), with {count(graphs.kernels, 'kernel')} seen inside"
-        )
+        yield f"Graphs: {caveats.graph_time(graphs)}"
         if graphs.unseen_replays:
-            yield (
-                f"  {duration(graphs.unseen_ns)} is in {count(graphs.unseen_replays, 'replay')} whose inside "
-                "was not seen, and is not in the kernel table"
-            )
+            yield f"  {caveats.unseen_graph_time(graphs)}"
     for title, rows in (("Waits", summary.waits), ("Module loads", summary.loads)):
         # A call that never returned has no time, and is listed with the trouble.
         if parts := [f"{_total(row)} in {count(row.calls)} {row.name}" for row in rows if row.timed]:
@@ -142,8 +136,11 @@ def _activity(summary: Summary) -> Iterator[str]:
         [
             f"Memory, {memory.where}: peak {size(memory.peak_bytes)}, "
             + count(memory.allocations, "allocation")
-            + f", {count(memory.never_freed)} never freed ({size(memory.never_freed_bytes)})"
-            * bool(memory.never_freed)
+            + (
+                f", {count(memory.never_freed)} never freed ({size(memory.never_freed_bytes)})"
+                if memory.never_freed
+                else ""
+            )
             for memory in summary.memory
         ]
     )
@@ -175,25 +172,5 @@ def _trouble(summary: Summary) -> Iterator[str]:
 
 
 def trace_caveats(trace: Trace) -> list[Text]:
-    """What must be said under any view that is not the summary."""
-    texts = [] if is_complete(trace) else ["Some work was not timed or not recorded: see `hiptrace stats`."]
-    texts += [MODELLED] * trace.modelled + [note.text for note in trace.notes]
-    return [line(), *(line(text, "yellow") for text in texts)] if texts else []
-
-
-def _caveats(summary: Summary) -> Iterator[str]:
-    if summary.paused_ns:
-        yield f"Recording was paused for {duration(summary.paused_ns)}."
-    if summary.dropped_others:
-        yield f"Also dropped: {count(summary.dropped_others, 'call')} other than launches."
-    if late := summary.attached_late:
-        names = ", ".join(text.strip() for text in _some(late))
-        yield f"Attached late, so earlier GPU work is not in the trace: {names}."
-    if summary.adjusted_times:
-        adjusted = count(summary.adjusted_times, "GPU time")
-        yield f"Adjusted to follow their launch and their stream's order: {adjusted}."
-    if summary.upper_bounds:
-        yield f"Upper bounds, which may include time on the host: {count(summary.upper_bounds, 'duration')}."
-    if summary.modelled:
-        yield MODELLED
-    yield from summary.notes
+    lines = [line(text, "yellow") for text in caveats.of_trace(trace)]
+    return [line(), *lines] if lines else []

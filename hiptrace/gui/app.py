@@ -11,7 +11,7 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, QLoggingCategory, QSettings
 from PySide6.QtWidgets import QApplication
 
-from hiptrace.gui.recorder import Recorder
+from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.gui.viewport import Span
 from hiptrace.gui.window import Window
 from hiptrace.trace.errors import HiptraceError
@@ -38,7 +38,7 @@ def show(
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     window = Window(QSettings("hiptrace", "viewer"))
     if files:
-        recorder = None if recorder_pid is None else Recorder(files[0], recorder_pid)
+        recorder = None if recorder_pid is None else RecorderProcess(files[0], recorder_pid)
         window.open(files, recorder, then=lambda: _prepare(window, times_ns, baseline))
     window.show()
     app.exec()

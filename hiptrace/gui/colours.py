@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import GPU_KINDS
-from hiptrace.gui.timeline.raster import Pixels, mix
+from hiptrace.analysis.core.columns import GPU_KINDS
+from hiptrace.analysis.idle.causes import Cause
+from hiptrace.gui.raster import Pixels, mix
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Trace
 

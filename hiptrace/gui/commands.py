@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from html import escape
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
@@ -14,6 +15,7 @@ from PySide6.QtWidgets import (
     QDialogButtonBox,
     QLabel,
     QMenu,
+    QMenuBar,
     QSizePolicy,
     QToolBar,
     QToolButton,
@@ -22,11 +24,10 @@ from PySide6.QtWidgets import (
 )
 
 from hiptrace.gui import theme
+from hiptrace.gui.search_bar import SearchBar
 from hiptrace.gui.text import label
+from hiptrace.gui.viewport import Span
 from hiptrace.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from hiptrace.gui.window import Window
 
 _KEYS = {
     "Moving": (
@@ -52,6 +53,28 @@ _KEYS = {
 }
 
 
+class Window(Protocol):
+    """What the commands act on."""
+
+    workspace: Workspace | None
+    search: SearchBar
+
+    def menuBar(self) -> QMenuBar: ...
+    def close(self) -> bool: ...
+    def open(self, paths: list[Path], /) -> None: ...
+    def recent(self) -> list[Path]: ...
+    def browse(self) -> None: ...
+    def browse_folder(self) -> None: ...
+    def browse_baseline(self) -> None: ...
+    def browse_export(self, span: Span | None) -> None: ...
+    def browse_image(self) -> None: ...
+    def close_trace(self) -> None: ...
+    def stop_recording(self) -> None: ...
+    def escape(self) -> None: ...
+    def set_theme(self, choice: str) -> None: ...
+    def show_about(self) -> None: ...
+
+
 class Commands:
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -70,7 +93,7 @@ class Commands:
         )
         self.stop = self._add(record, "Stop recording", "Ctrl+.", window.stop_recording, "stop")
         self.stop.setToolTip("End the recording. The program runs on.")
-        self.keys = self._add(help_, "&Keys and mouse", "?", lambda: keys_dialog(window).open(), "keys")
+        self.keys = self._add(help_, "&Keys and mouse", "?", lambda: keys_dialog(bar.window()).open(), "keys")
         self._add(help_, "&About hiptrace", "", window.show_about)
         self._fill_tool_bar()
 

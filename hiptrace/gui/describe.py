@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from hiptrace.analysis import naming, units
-from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.columns import GPU_KINDS
-from hiptrace.analysis.occupancy import occupancy_of_op
+from hiptrace.analysis.core import naming, units
+from hiptrace.analysis.core.columns import GPU_KINDS
+from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.stats.occupancy import occupancy_of_op
 from hiptrace.gui import colours, theme
 from hiptrace.gui.document import Document
 from hiptrace.gui.index.lanes import ON_GPU, LaneKey, Pick, Role
 from hiptrace.gui.text import duration
-from hiptrace.gui.timeline.ticks import exact
+from hiptrace.gui.ticks import exact
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import HostMemory, Kind, Method, Status, Trace
@@ -98,8 +98,10 @@ def describe(document: Document, pick: Pick) -> Description:
     fields += _origin(trace, row, op)
     if op["kind"] == Kind.KERNEL:
         fields.append(Field("Full name", name.full, is_long=True, is_copyable=True))
-        fields += [Field("Mangled", name.mangled, is_long=True, is_copyable=True)] * (
-            name.mangled != name.full
+        fields += (
+            [Field("Mangled", name.mangled, is_long=True, is_copyable=True)]
+            if name.mangled != name.full
+            else []
         )
     if pick.key.role == Role.PROJECTED:
         kind = "range, over its GPU work"
@@ -171,7 +173,7 @@ def _troubles(document: Document, row: int, op: Any) -> Iterator[Field]:
 def _times(document: Document, pick: Pick, row: int, op: Any) -> Iterator[Field]:
     trace, span = document.trace, document.span_of(pick)
     events, on_gpu = trace.events, pick.key.role in ON_GPU
-    is_open = not on_gpu and op["thread"] != NONE and document.index.is_open(np.array([row], np.int32))[0]
+    is_open = not on_gpu and op["thread"] != NONE and events.is_open(np.array([row], np.int32))[0]
     if op["kind"] != Kind.MARK:
         label = "Call took" if op["kind"] in GPU_KINDS and not on_gpu else "Duration"
         yield Field(label, f"open for {duration(span.length_ns)}" if is_open else exact(span.length_ns), True)
@@ -188,7 +190,7 @@ def _times(document: Document, pick: Pick, row: int, op: Any) -> Iterator[Field]
     if op["thread"] != NONE:
         yield Field("Queue delay", duration(int(events.gpu_start_ns[row] - events.call_start_ns[row])), True)
     if events.method[row] in _METHODS:
-        yield Field("Timed by", _METHODS[events.method[row]] + " (modelled)" * trace.modelled)
+        yield Field("Timed by", _METHODS[events.method[row]] + (" (modelled)" if trace.modelled else ""))
 
 
 def _work(document: Document, row: int, op: Any) -> Iterator[Field]:

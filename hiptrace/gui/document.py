@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from hiptrace.formats.load import is_native, load, trace_files
+from hiptrace.formats.discover.load import is_native, load, trace_files
 from hiptrace.gui.colours import OpColours
 from hiptrace.gui.index.derived import Derived
 from hiptrace.gui.index.events import OPEN_END_NS, TraceIndex
@@ -17,7 +17,7 @@ from hiptrace.gui.index.lanes import Lane, LaneKey, Pick
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.catalog import ROW_TYPES, Rows
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.frames import Role
+from hiptrace.trace.frames import Presence
 from hiptrace.trace.joined import JoinedTrace
 from hiptrace.trace.model import Progress, Trace, no_progress
 from hiptrace.trace.reader import Change, TraceReader
@@ -136,4 +136,4 @@ def _is_being_written(path: Path) -> bool:
     if not is_native(path):
         return False
     with path.open("rb") as file:
-        return Role.WRITER.is_present(file.fileno())
+        return Presence.WRITER.is_present(file.fileno())

@@ -24,7 +24,7 @@ _REASON_CHARACTERS = 1000
 _POLL_S = 0.02
 
 
-class Recorder:
+class RecorderProcess:
     """A `hiptrace run` or `hiptrace attach` that writes path."""
 
     def __init__(self, path: Path, pid: int, log: Path | None = None) -> None:
@@ -34,7 +34,7 @@ class Recorder:
             self._process = psutil.Process(pid)
 
     @classmethod
-    def start(cls, verb: str, arguments: Sequence[str], name: str, folder: Path) -> Recorder:
+    def start(cls, verb: str, arguments: Sequence[str], name: str, folder: Path) -> RecorderProcess:
         """It has its own session and writes to a file, never a pipe, so it outlives the viewer unharmed."""
         stem = re.sub(r"[^\w.-]", "_", name) + time.strftime("-%Y%m%d-%H%M%S")
         path, log = folder.resolve() / f"{stem}.hiptrace", folder.resolve() / f"{stem}.log"

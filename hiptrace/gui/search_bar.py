@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QLineEdit, QToolButton, QWidget
 
-from hiptrace.analysis import units
+from hiptrace.analysis.core import units
 from hiptrace.gui import theme
 from hiptrace.gui.text import icon_button, label
 

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QLabel, QSizePolicy, QToolButton
 
-from hiptrace.analysis import units
+from hiptrace.analysis.core import units
 from hiptrace.gui import theme
 
 _MOST_TIP_CHARACTERS = 600
@@ -20,7 +20,7 @@ def duration(ns: float | None) -> str:
 
 def tip(text: str) -> str:
     """A tooltip that wraps, and in which a name such as `f<b>` stays text."""
-    cut = text[:_MOST_TIP_CHARACTERS] + "…" * (len(text) > _MOST_TIP_CHARACTERS)
+    cut = text[:_MOST_TIP_CHARACTERS] + ("…" if len(text) > _MOST_TIP_CHARACTERS else "")
     return f'<p style="white-space: pre-wrap">{escape(cut)}</p>' if text else ""
 
 

@@ -16,7 +16,7 @@ from hiptrace.gui.activity import Activity
 from hiptrace.gui.commands import Commands
 from hiptrace.gui.document import Document
 from hiptrace.gui.jobs import Jobs
-from hiptrace.gui.recorder import Recorder
+from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.gui.search_bar import SearchBar
 from hiptrace.gui.text import ElidedLabel
 from hiptrace.gui.viewport import Span
@@ -65,7 +65,7 @@ class Window(QMainWindow):
         )
         self.search.stepped.connect(lambda step: self.workspace and self.workspace.state.step_match(step))
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
-        self._starting: Recorder | None = None
+        self._starting: RecorderProcess | None = None
         self._apply_theme()
         self.close_trace()
 
@@ -84,7 +84,10 @@ class Window(QMainWindow):
             self.resize(self.screen().availableSize() * 0.9)
 
     def open(
-        self, paths: Sequence[Path], recorder: Recorder | None = None, then: Callable[[], None] | None = None
+        self,
+        paths: Sequence[Path],
+        recorder: RecorderProcess | None = None,
+        then: Callable[[], None] | None = None,
     ) -> None:
         """With a recorder, it first waits for that to begin its file."""
         if not self._drop_trace():
@@ -102,7 +105,7 @@ class Window(QMainWindow):
 
     def record(self, verb: str, arguments: list[str], name: str, folder: Path) -> None:
         try:
-            recorder = Recorder.start(verb, arguments, name, folder)
+            recorder = RecorderProcess.start(verb, arguments, name, folder)
         except HiptraceError as error:
             self._fail("Starting the recording", str(error))
         else:
@@ -142,7 +145,7 @@ class Window(QMainWindow):
 
     def browse_export(self, span: Span | None) -> None:
         if self.workspace and (path := self._choose_output("Export the trace", _EXPORT_FILTERS)):
-            from hiptrace.formats.export import export
+            from hiptrace.formats.export.files import export
 
             trace = self.workspace.document.snapshot()
             start_ns, end_ns = (span.start_ns, span.end_ns) if span else (None, None)
@@ -215,7 +218,7 @@ class Window(QMainWindow):
         self.pages.setCurrentWidget(self.welcome)
 
     def _show_trace(
-        self, document: Document, recorder: Recorder | None, then: Callable[[], None] | None
+        self, document: Document, recorder: RecorderProcess | None, then: Callable[[], None] | None
     ) -> None:
         workspace = self.workspace = Workspace(document, self.jobs, recorder)
         self._starting = None

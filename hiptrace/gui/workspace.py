@@ -17,8 +17,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from hiptrace.analysis.summary import Summary, summarise
-from hiptrace.analysis.window import KernelIndex
+from hiptrace.analysis.stats.summary import Summary, summarise
+from hiptrace.analysis.stats.window import KernelIndex
 from hiptrace.gui import theme
 from hiptrace.gui.describe import Description, describe
 from hiptrace.gui.document import Document
@@ -34,7 +34,7 @@ from hiptrace.gui.panels.durations import DurationsPanel
 from hiptrace.gui.panels.kernels import KernelsPanel
 from hiptrace.gui.panels.output import OutputPanel
 from hiptrace.gui.panels.summary import describe_summary, notices, status_line
-from hiptrace.gui.recorder import Recorder
+from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import ElidedLabel, duration, icon_button
 from hiptrace.gui.timeline.widget import Timeline
@@ -52,7 +52,7 @@ class Workspace(QWidget):
     status_changed = Signal(str)
     recording_ended = Signal()
 
-    def __init__(self, document: Document, jobs: Jobs, recorder: Recorder | None) -> None:
+    def __init__(self, document: Document, jobs: Jobs, recorder: RecorderProcess | None) -> None:
         super().__init__()
         self.document, self.recorder, self._jobs = document, recorder, jobs
         state = self.state = ViewState(document, self)
@@ -242,7 +242,9 @@ class Workspace(QWidget):
             self.durations.set_kernel(rows[0].name_index)
 
     def _count_findings(self, count: int) -> None:
-        self.tables.setTabText(self.tables.indexOf(self.findings), "Findings" + f" ({count})" * bool(count))
+        self.tables.setTabText(
+            self.tables.indexOf(self.findings), "Findings" + (f" ({count})" if count else "")
+        )
 
     def _show_selection(self) -> None:
         pick, row = self.state.selection, self.state.selected_kernel_row

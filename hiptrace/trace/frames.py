@@ -60,7 +60,7 @@ class Frame:
 
 def begin(fd: int, origin_unix_ns: int) -> None:
     """Makes an empty file a trace that is being written. It may be called again before the first frame."""
-    Role.WRITER.announce(fd)
+    Presence.WRITER.announce(fd)
     os.lseek(fd, 0, os.SEEK_SET)
     os.write(fd, HEADER.pack(MAGIC, VERSION, origin_unix_ns))
 
@@ -97,7 +97,7 @@ def scan(fd: int, offset: int) -> Iterator[Frame]:
         offset = frame.end
 
 
-class Role(IntEnum):
+class Presence(IntEnum):
     """Writers and followers see each other through a lock on one byte each, which ends with its holder."""
 
     WRITER = 0

@@ -50,6 +50,11 @@ class Kind(IntEnum):
     """Any other runtime call. The parent of one that records an event is the work that it stands behind."""
 
 
+def is_gpu_work(kind: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of these kinds occupy a GPU. They are the first four."""
+    return kind <= Kind.REPLAY.value
+
+
 class Status(IntEnum):
     TIMED = 0
     """The only status whose GPU interval is valid."""
@@ -165,6 +170,12 @@ class Events:
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    def is_open(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[np.bool_]:
+        """Which are calls that have not returned, or ranges that have not ended."""
+        is_open: NDArray[np.bool_] = self.status[rows] == Status.UNFINISHED.value
+        is_open &= self.call_end_ns[rows] == self.call_start_ns[rows]
+        return is_open
 
     def __len__(self) -> int:
         return len(self.op)

@@ -59,7 +59,7 @@ class TraceReader:
         self._count = 0
         self._is_whole = False
         if follow:
-            frames.Role.FOLLOWER.announce(self._fd)
+            frames.Presence.FOLLOWER.announce(self._fd)
             # Moving the events to a larger room would stall a live view, and room that is not used is free.
             with contextlib.suppress(MemoryError):
                 self._make_room(_FOLLOWED_ROOM_EVENTS)
@@ -78,7 +78,7 @@ class TraceReader:
         first_new = self._count
         amended = [np.empty(0, np.int64)]
         # Asked before the scan, or the writer's last frames could fall between the two.
-        has_writer = frames.Role.WRITER.is_present(self._fd)
+        has_writer = frames.Presence.WRITER.is_present(self._fd)
         found = list(frames.scan(self._fd, self._offset)) if self.is_growing else []
         self._make_room(self._count + sum(frame.rows for frame in found if frame.table == "calls"))
         try:

@@ -38,7 +38,7 @@ class TraceWriter:
 
     @property
     def is_followed(self) -> bool:
-        return frames.Role.FOLLOWER.is_present(self._fd)
+        return frames.Presence.FOLLOWER.is_present(self._fd)
 
     def write_catalog(self, catalog: Catalog) -> None:
         """Stores the rows that were added or amended since the last call."""

@@ -1,4 +1,4 @@
-// The memory that a traced process shares with the recorder. hiptrace/capture/layout.py mirrors this file, and a
+// The memory that a traced process shares with the recorder. hiptrace/capture/ring/layout.py mirrors this file, and a
 // test holds the two together. The recorder keeps its own mapping, so records outlive the process.
 #pragma once
 #include <stdatomic.h>

@@ -93,7 +93,8 @@ static int adopt_probes(Device *device) {
   int64_t error_ns = spacing_ns - (host_ns - clock->probe_host_ns[ANCHOR_PROBES - 2]);
   bool was_prompt = error_ns > -PROBE_TOLERANCE_NS && error_ns < PROBE_TOLERANCE_NS;
   int64_t refresh_ns = device->runtime->binds ? BOUND_REFRESH_NS : MARKER_REFRESH_NS;
-  // A loose tie is better than none, and than one that it shows to be early, and than one long drifted from.
+  // A probe that had to wait gives an offset that is too small. It is still taken if there is no other, if it is larger
+  // than the present one, or if that is so old that the clocks have drifted.
   if (was_prompt || !clock->anchor || host_ns - gpu_ns > clock->host_minus_gpu_ns ||
       host_ns - clock->tied_ns > 25 * refresh_ns) {
     clock->host_minus_gpu_ns = was_prompt ? steady_tie(clock, host_ns - gpu_ns, host_ns) : host_ns - gpu_ns;

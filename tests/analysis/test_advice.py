@@ -2,7 +2,7 @@
 
 import pytest
 
-from hiptrace.analysis.advice import advise
+from hiptrace.analysis.advice.ranking import advise
 from hiptrace.trace.catalog import Resources
 from hiptrace.trace.model import HostMemory, Kind, Status
 from tests.analysis.build import US, Builder, kernels_in_a_row

@@ -9,18 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.analysis.advice import advise
-from hiptrace.analysis.compare import Verdict, compare
-from hiptrace.analysis.distribution import distributions
-from hiptrace.analysis.gaps import find_gaps, idle_by_cause
-from hiptrace.analysis.groups import group_stats
-from hiptrace.analysis.intervals import union
-from hiptrace.analysis.ranges import project_ranges
-from hiptrace.analysis.rules.facts import in_runs
-from hiptrace.analysis.selection import Selection
-from hiptrace.analysis.stats import kernel_stats
-from hiptrace.analysis.summary import summarise
-from hiptrace.analysis.window import KernelIndex
+from hiptrace.analysis.advice.facts import in_runs
+from hiptrace.analysis.advice.ranking import advise
+from hiptrace.analysis.compare.changes import Verdict, compare
+from hiptrace.analysis.core.distribution import distributions
+from hiptrace.analysis.core.intervals import union
+from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.idle.gaps import find_gaps, idle_by_cause
+from hiptrace.analysis.stats.figures import kernel_stats
+from hiptrace.analysis.stats.groups import group_stats
+from hiptrace.analysis.stats.ranges import project_ranges
+from hiptrace.analysis.stats.summary import summarise
+from hiptrace.analysis.stats.window import KernelIndex
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status
 from tests.analysis.build import US, Builder

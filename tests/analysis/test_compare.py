@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hiptrace.analysis.compare import Verdict, compare
+from hiptrace.analysis.compare.changes import Verdict, compare
 from hiptrace.symbols.names import kernel_name
 from tests.analysis.build import Builder, kernels_in_a_row
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hiptrace.analysis.gaps import Cause, find_gaps
+from hiptrace.analysis.idle.gaps import Cause, find_gaps
 from hiptrace.trace.catalog import NONE, Hole, Thread
 from hiptrace.trace.model import Kind, Status
 from tests.analysis.build import US, Builder

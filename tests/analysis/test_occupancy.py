@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from hiptrace.analysis.occupancy import occupancy
+from hiptrace.analysis.stats.occupancy import occupancy
 from hiptrace.symbols.inventory import take_inventory
 from hiptrace.trace.catalog import Device, Resources
 from tests import rig

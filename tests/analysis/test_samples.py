@@ -3,7 +3,7 @@
 import pytest
 
 import hiptrace
-from hiptrace.analysis.advice import RULES
+from hiptrace.analysis.advice.ranking import RULES
 from tests import rig
 
 # On a loaded machine the host outruns the virtual GPU only if the kernels are long, and the reverse.

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.analysis import units
-from hiptrace.analysis.groups import group_stats
-from hiptrace.analysis.selection import Selection
-from hiptrace.analysis.stats import kernel_stats
-from hiptrace.analysis.summary import Accounts, summarise
+from hiptrace.analysis.core import units
+from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.stats.figures import kernel_stats
+from hiptrace.analysis.stats.groups import group_stats
+from hiptrace.analysis.stats.summary import Accounts, summarise
 from hiptrace.trace.catalog import NONE, Hole, Resources, Site
 from hiptrace.trace.model import HostMemory, Kind, Status
 from tests.analysis.build import US, Builder, kernels_in_a_row

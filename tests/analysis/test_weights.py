@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from hiptrace.analysis.compare import compare
-from hiptrace.analysis.distribution import distributions
-from hiptrace.analysis.groups import group_stats
-from hiptrace.analysis.selection import Selection
-from hiptrace.analysis.summary import summarise
-from hiptrace.analysis.window import KernelIndex
+from hiptrace.analysis.compare.changes import compare
+from hiptrace.analysis.core.distribution import distributions
+from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.stats.groups import group_stats
+from hiptrace.analysis.stats.summary import summarise
+from hiptrace.analysis.stats.window import KernelIndex
 from hiptrace.trace.model import Kind, Status
 from tests.analysis.build import US, Builder, kernels_in_a_row
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hiptrace.capture import layout
 from hiptrace.capture.inject import mailbox, stub
+from hiptrace.capture.ring import layout
 from hiptrace.trace import model
 from hiptrace.trace.reader import read_trace
 from tests import rig

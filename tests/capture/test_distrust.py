@@ -8,13 +8,13 @@ import time
 import numpy as np
 import pytest
 
-from hiptrace.analysis.summary import summarise
-from hiptrace.capture import layout
+from hiptrace.analysis.stats.summary import summarise
+from hiptrace.capture.decode.trace_builder import TraceBuilder
 from hiptrace.capture.inject.mailbox import MAGIC
 from hiptrace.capture.options import Options
-from hiptrace.capture.output import Output
-from hiptrace.capture.source import Source
-from hiptrace.capture.store import Store
+from hiptrace.capture.output_file import OutputFile
+from hiptrace.capture.ring import layout
+from hiptrace.capture.traced_process import TracedProcess
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.reader import read_trace
 
@@ -35,16 +35,16 @@ def new_ring(seals=fcntl.F_SEAL_SHRINK):
 
 def record(tmp_path, scribble):
     fd, memory = new_ring()
-    store = Store(Output.create(tmp_path / "trace", force=False))
-    source = Source(os.getpid(), fd, False, store, NoLookups(), Options())
-    source.arm()
+    builder = TraceBuilder(OutputFile.create(tmp_path / "trace", force=False))
+    traced = TracedProcess(os.getpid(), fd, False, builder, NoLookups(), Options())
+    traced.arm()
     records = np.ndarray(layout.SLOTS, layout.RECORD, memory, layout.RECORDS_OFFSET)
     scribble(np.ndarray((), layout.HEADER, memory), records)
-    source.drain()
-    source.finish()
-    store.flush()
-    store.writer.finish()
-    store.writer.close()
+    traced.drain()
+    traced.finish()
+    builder.flush()
+    builder.writer.finish()
+    builder.writer.close()
     return read_trace(tmp_path / "trace")
 
 
@@ -79,6 +79,6 @@ def test_an_impossible_head_ends_the_recording_with_a_note(tmp_path):
 
 
 def test_a_ring_that_could_shrink_is_refused(tmp_path):
-    store = Store(Output.create(tmp_path / "trace", force=False))
+    builder = TraceBuilder(OutputFile.create(tmp_path / "trace", force=False))
     with pytest.raises(HiptraceError, match="another release"):
-        Source(os.getpid(), new_ring(seals=0)[0], False, store, NoLookups(), Options())
+        TracedProcess(os.getpid(), new_ring(seals=0)[0], False, builder, NoLookups(), Options())

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hypothesis import strategies as st
 
 from hiptrace.cli.main import main
-from hiptrace.formats.table import event_table
+from hiptrace.formats.tabular.table import event_table
 from hiptrace.trace.catalog import Device, Hole, Name, Note, Process, Resources, Site, Stream, Thread
 from hiptrace.trace.model import Direction, Events, HostMemory, Kind, Method, Status, Trace, blank_ops
 

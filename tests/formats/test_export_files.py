@@ -10,8 +10,8 @@ import pyarrow.parquet
 import pytest
 
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.formats.export import SUFFIXES, export
-from hiptrace.formats.load import load
+from hiptrace.formats.discover.load import load
+from hiptrace.formats.export.files import SUFFIXES, export
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Trace
 from hiptrace.trace.writer import write_trace
@@ -122,7 +122,7 @@ def test_sigterm_leaves_no_half_file(native):
     halts_midway = """if True:
         import os, signal
         from hiptrace.cli.main import main
-        from hiptrace.formats.chrome_tracks import Tracks
+        from hiptrace.formats.export.chrome_tracks import Tracks
         Tracks.metadata = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
         main()"""
     run = subprocess.run(

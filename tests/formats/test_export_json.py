@@ -10,9 +10,9 @@ from hypothesis import given, settings
 
 from benchmarks.perfetto import open_in_perfetto, what_is_missing
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.formats import piece_reader, source
-from hiptrace.formats.export import export
-from hiptrace.formats.load import load
+from hiptrace.formats.discover.load import load
+from hiptrace.formats.export import piece_reader, source
+from hiptrace.formats.export.files import export
 from hiptrace.trace import frames
 from hiptrace.trace.catalog import ROW_TYPES
 from hiptrace.trace.merge import merge

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hiptrace.formats import chrome_stream
-from hiptrace.formats.export import export
-from hiptrace.formats.load import load
+from hiptrace.formats.chrome import stream as chrome_stream
+from hiptrace.formats.discover.load import load
+from hiptrace.formats.export.files import export
 from hiptrace.trace.errors import HiptraceError
 from tests.formats.made import content, everything, kinds, notes, rows
 

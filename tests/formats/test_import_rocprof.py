@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from hiptrace.formats.load import load
+from hiptrace.formats.discover.load import load
 from hiptrace.trace.errors import HiptraceError
 from tests.formats.made import content, kinds, notes, rows
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hiptrace.formats.export import export
-from hiptrace.formats.load import load
+from hiptrace.formats.discover.load import load
+from hiptrace.formats.export.files import export
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind
 from tests.formats.made import assert_slices_nest, kinds

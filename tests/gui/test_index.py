@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hiptrace.gui.index.lanes import BusyTrack, Lane, LaneKey, Role
-from hiptrace.gui.timeline.ticks import exact, ticks
+from hiptrace.gui.ticks import exact, ticks
 from hiptrace.gui.viewport import Span
 
 HOUR_NS = 3600 * 10**9

@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
 from hiptrace.gui.index.lanes import LaneKey, Role
-from hiptrace.gui.recorder import Recorder
+from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.trace.model import Kind, Status
 from hiptrace.trace.reader import read_trace
 from tests.gui.scenes import Recording, Scene
@@ -90,7 +90,7 @@ def test_a_running_sample_is_shown_and_outlives_stop(viewer, tmp_path):
             print(text, file=run.stdin)
             assert run.stdout.readline() == "done\n"
 
-        viewer.window.open([path], Recorder(path, run.pid))
+        viewer.window.open([path], RecorderProcess(path, run.pid))
         assert run.stdout.readline() == "ready\n"
         step("tick=50")
         viewer.wait(lambda: timed(viewer) >= 50)

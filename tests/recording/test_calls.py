@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from hiptrace.analysis.advice import advise
-from hiptrace.analysis.causes import Cause
-from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.advice.ranking import advise
+from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import HOST_FUNCTION_NAME, Kind, Status
 from tests.recording.lab import on_all, on_exact

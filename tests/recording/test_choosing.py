@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.trace.model import Status
 from tests import rig
 from tests.recording.lab import on_all, on_exact, wait_until

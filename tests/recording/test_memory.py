@@ -1,6 +1,6 @@
 """Memory in use, where an allocation does not end with a plain free."""
 
-from hiptrace.analysis.memory import memory_tracks
+from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.trace.catalog import NONE
 from tests.recording.lab import on_all, on_exact
 

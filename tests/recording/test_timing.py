@@ -7,8 +7,8 @@ from statistics import median
 
 import pytest
 
-from hiptrace.analysis.advice import advise
-from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.advice.ranking import advise
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.trace.model import Method, Status
 from tests import rig
 from tests.recording.lab import on, on_all, on_exact, sh

@@ -4,7 +4,7 @@ from statistics import median
 
 import pytest
 
-from hiptrace.analysis.summary import summarise
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import COPY_NAMES, Direction, HostMemory, Kind, Method, Status
 from tests import rig

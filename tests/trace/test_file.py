@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.formats.source import Source
+from hiptrace.formats.export.source import Source
 from hiptrace.trace import frames
 from hiptrace.trace.catalog import ROW_TYPES
 from hiptrace.trace.errors import HiptraceError

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.columns import Floats, Ints, split
-from hiptrace.analysis.gaps import Gaps, find_gaps
-from hiptrace.analysis.memory import MemoryTrack, memory_tracks
-from hiptrace.analysis.ranges import project_ranges
+from hiptrace.analysis.core.columns import Floats, Ints, split
+from hiptrace.analysis.idle.gaps import Gaps, find_gaps
+from hiptrace.analysis.stats.memory import MemoryTrack, memory_tracks
+from hiptrace.analysis.stats.ranges import project_ranges
 from hiptrace.gui.index.lanes import Lane, LaneKey, Pick, Role, fixed_lane
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.model import Progress, Trace

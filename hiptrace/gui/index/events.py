@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.columns import GPU_KINDS, Mask, pick, split
+from hiptrace.analysis.core.columns import GPU_KINDS, Mask, pick, split
 from hiptrace.gui.index.lanes import ON_GPU, BusyTrack, Lane, LaneKey, Pick, Role
 from hiptrace.gui.index.track import Ids, Times
 from hiptrace.gui.viewport import Span
@@ -50,14 +50,8 @@ class EventLanes:
         start_ns = events.call_start_ns.take(rows)
         end_ns = np.maximum(events.call_end_ns.take(rows), start_ns)
         instant = np.flatnonzero(end_ns == start_ns)
-        end_ns[instant[self.is_open(rows[instant])]] = OPEN_END_NS
+        end_ns[instant[self.trace.events.is_open(rows[instant])]] = OPEN_END_NS
         return start_ns, end_ns
-
-    def is_open(self, rows: Ids) -> NDArray[np.bool_]:
-        events = self.trace.events
-        is_open: NDArray[np.bool_] = events.status[rows] == Status.UNFINISHED
-        is_open &= events.call_end_ns[rows] == events.call_start_ns[rows]
-        return is_open
 
     def pick_of(self, row: int, *, on_gpu: bool) -> Pick | None:
         """The slice of an event's GPU work or of its call."""
@@ -118,7 +112,7 @@ class TraceIndex(EventLanes):
 
     def update(self, change: Change, *, is_growing: bool) -> None:
         new = np.arange(change.new_rows.start, change.new_rows.stop, dtype=np.int32)
-        still_open = self.is_open(self._open)
+        still_open = self.trace.events.is_open(self._open)
         returned, self._open = self._open[~still_open], self._open[still_open]
         self.add_calls(returned)
         self._widen(self.trace.events.call_start_ns[returned], self.trace.events.call_end_ns[returned])
@@ -140,7 +134,7 @@ class TraceIndex(EventLanes):
             for process, part in self._grouped("process", changed[wanted]):
                 self.lane(LaneKey(role, process)).add(part)
         unfinished = new[events.status.take(new) == Status.UNFINISHED]
-        self._open = np.concatenate([self._open, unfinished[self.is_open(unfinished)]])
+        self._open = np.concatenate([self._open, unfinished[self.trace.events.is_open(unfinished)]])
         is_work = np.isin(self.trace.ops["kind"][events.op[unfinished]], GPU_KINDS)
         self._in_flight = np.concatenate([self._in_flight, unfinished[is_work]])
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.intervals import union
+from hiptrace.analysis.core.intervals import union
 from hiptrace.gui.index.track import Ids, Times, Track
 from hiptrace.gui.viewport import Span
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hiptrace.analysis.columns import GPU_KINDS, Mask, gather, ops_of, rows_of
+from hiptrace.analysis.core.columns import GPU_KINDS, Mask, gather, ops_of, rows_of
 from hiptrace.gui.index.events import EventLanes, TraceIndex
 from hiptrace.gui.index.lanes import Lane, Pick, Role
 from hiptrace.gui.index.track import Track

@@ -19,7 +19,7 @@ _MANY_KEYS = 256
 
 
 @dataclass(frozen=True)
-class Sample:
+class PixelSample:
     """One value a pixel."""
 
     share: NDArray[np.float64]
@@ -100,7 +100,7 @@ class Track:
         distance_ns = np.maximum(ahead_ns, -ahead_ns - self.length_ns(positions))
         return int(positions[distance_ns.argmin()]) if distance_ns.min() <= reach_ns else None
 
-    def sample(self, origin_ns: int, pixel_ns: float, pixels: int) -> Sample | None:
+    def sample(self, origin_ns: int, pixel_ns: float, pixels: int) -> PixelSample | None:
         """None where the span is empty. Times become floats only once origin_ns is taken off them."""
         edges_ns = np.arange(pixels + 1) * pixel_ns
         whole_edges_ns = origin_ns + np.ceil(edges_ns).astype(np.int64)
@@ -126,7 +126,7 @@ class Track:
         position[few] = np.minimum(_count_below(covered_ns, middle_ns + 1) - 1, position[few])
         left = (start_ns[position] - origin_ns) / pixel_ns
         width = (covered_ns[position + 1] - covered_ns[position]) / pixel_ns
-        return Sample(busy_ns / pixel_ns, is_used, position + first, left, width)
+        return PixelSample(busy_ns / pixel_ns, is_used, position + first, left, width)
 
 
 def _count_below(rising: Times, keys: Times) -> NDArray[np.intp]:

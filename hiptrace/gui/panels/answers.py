@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from PySide6.QtCore import Signal
 
-from hiptrace.analysis import units
-from hiptrace.analysis.advice import Advice, Finding, advise
-from hiptrace.analysis.gaps import Idle, idle_by_cause
+from hiptrace.analysis.advice.ranking import Advice, Finding, advise
+from hiptrace.analysis.core import units
+from hiptrace.analysis.idle.gaps import Idle, idle_by_cause
 from hiptrace.gui import colours, theme
 from hiptrace.gui.describe import Description, Field
 from hiptrace.gui.index.lanes import LaneKey, Pick, Role
@@ -42,7 +42,7 @@ def describe_finding(finding: Finding) -> Description:
         ),
         Field("Evidence", finding.evidence, is_long=True),
         Field("Remedy", finding.remedy, is_long=True),
-        *[Field("Source", finding.site, is_long=True, is_copyable=True)] * bool(finding.site),
+        *([Field("Source", finding.site, is_long=True, is_copyable=True)] if finding.site else []),
         Field("Example", "the selected slice: show its details", is_long=True, row=finding.row),
     ]
     return Description(finding.title, "", 0, fields)

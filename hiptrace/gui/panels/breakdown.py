@@ -8,45 +8,44 @@ from dataclasses import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QButtonGroup, QHBoxLayout, QToolButton
 
-from hiptrace.analysis import units
-from hiptrace.analysis.groups import group_stats
-from hiptrace.analysis.stats import Stats
+from hiptrace.analysis.core import units
+from hiptrace.analysis.stats.figures import Stats
+from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.gui.jobs import Jobs
 from hiptrace.gui.panels.kernels import STATS_COLUMNS
 from hiptrace.gui.panels.panel import Panel, Work
-from hiptrace.gui.panels.table import RecordTable, figure, words
+from hiptrace.gui.panels.table import Column, RecordTable, figure, words
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import duration, label
+from hiptrace.report.groupings import GROUPINGS
 
-# For each grouping: its title, whose time it counts, and its own columns.
-_GROUPINGS = {
-    "call": ("Call", "host", ()),
-    "copy": (
-        "Copy",
-        "GPU",
-        (
-            figure("Bytes", "bytes", units.size, characters=9),
-            figure("Rate", "bytes_per_s", units.bandwidth, characters=10),
-            figure("Pageable", "pageable_share", units.percent, characters=9, optional=1),
-        ),
-    ),
-    "range": ("Range", "GPU", (figure("On host", "host_ns", duration, characters=9),)),
-    "site": ("Source line", "GPU", ()),
-    "stream": ("Stream", "GPU", ()),
-    "process": ("Process", "GPU", ()),
-    "shape": ("Launch shape", "GPU", (words("Launch shape", lambda row: row.shape, 24),)),
-}
-_COLUMNS = {
-    by: (
-        words("Kernel" if by == "shape" else title, lambda row: row.name),
-        *(column for column in own if column.is_text),
-        *STATS_COLUMNS[:3],
-        *(column for column in own if not column.is_text),
-        *(replace(column, optional=column.optional + 2) if own else column for column in STATS_COLUMNS[3:]),
+# Kernels have a panel of their own.
+_GROUPINGS = {by: grouping for by, grouping in GROUPINGS.items() if by != "kernel"}
+
+
+def _columns(by: str) -> tuple[Column, ...]:
+    grouping = _GROUPINGS[by]
+    names = [words(grouping.title, lambda row: row.name)]
+    if by == "shape":
+        names = [words("Kernel", lambda row: row.name), words(grouping.title, lambda row: row.shape, 24)]
+    # The first two are kept in a narrow window, at the cost of the spread.
+    own = [
+        figure(
+            each.title,
+            each.field,
+            duration if each.spell is units.duration else each.spell,
+            characters=10,
+            optional=place // 2,
+        )
+        for place, each in enumerate(grouping.columns)
+    ]
+    spread = (
+        replace(column, optional=column.optional + 2) if own else column for column in STATS_COLUMNS[3:]
     )
-    for by, (title, _, own) in _GROUPINGS.items()
-}
-_SEARCHABLE = ("call", "copy", "range")
+    return (*names, *STATS_COLUMNS[:3], *own, *spread)
+
+
+_COLUMNS = {by: _columns(by) for by in _GROUPINGS}
 
 
 class BreakdownPanel(Panel):
@@ -64,9 +63,9 @@ class BreakdownPanel(Panel):
         top.setContentsMargins(8, 4, 8, 0)
         top.setSpacing(2)
         top.addWidget(label("By ", "muted"))
-        for number, (by, (title, _, _)) in enumerate(_GROUPINGS.items()):
+        for number, (by, grouping) in enumerate(_GROUPINGS.items()):
             button = QToolButton()
-            button.setText(title)
+            button.setText(grouping.title)
             button.setCheckable(True)
             button.setChecked(by == self._by)
             self.buttons.addButton(button, number)
@@ -83,7 +82,7 @@ class BreakdownPanel(Panel):
         self.invalidate()
 
     def _choose(self, row: Stats) -> None:
-        if self._by in _SEARCHABLE:
+        if _GROUPINGS[self._by].has_names:
             self.name_chosen.emit(row.name)
 
     def _work(self) -> Work:
@@ -91,7 +90,7 @@ class BreakdownPanel(Panel):
         return lambda trace, selection, progress: group_stats(trace, by, selection)
 
     def _present(self, result: Sequence[Stats]) -> None:
-        title, whose, _ = _GROUPINGS[self._by]
+        grouping = _GROUPINGS[self._by]
         where = "the selected range" if self._state.range else "this trace"
-        self._whose.setText(f"time on the {whose}")
-        self.table.fill(_COLUMNS[self._by], result, f"There is no {title.lower()} in {where}.")
+        self._whose.setText(f"time on the {'host' if grouping.is_host_time else 'GPU'}")
+        self.table.fill(_COLUMNS[self._by], result, f"There is no {grouping.subject} in {where}.")

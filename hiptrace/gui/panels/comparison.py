@@ -8,9 +8,9 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QHBoxLayout, QPushButton
 
-from hiptrace.analysis import units
-from hiptrace.analysis.compare import Comparison, KernelChange, Side, Verdict, compare
-from hiptrace.formats.load import load
+from hiptrace.analysis.compare.changes import Comparison, KernelChange, Side, Verdict, compare
+from hiptrace.analysis.core import units
+from hiptrace.formats.discover.load import load
 from hiptrace.gui import theme
 from hiptrace.gui.colours import colour_of_name
 from hiptrace.gui.jobs import Jobs
@@ -49,7 +49,7 @@ def _mean(title: str, side_of: Callable[[KernelChange], Side | None], about: str
         return side.mean_ns if (side := side_of(kernel)) else None
 
     def text(kernel: KernelChange) -> str:
-        return "≈ " * bool((side := side_of(kernel)) and side.estimated) + duration(value(kernel))
+        return ("≈ " if (side := side_of(kernel)) and side.estimated else "") + duration(value(kernel))
 
     return Column(title, value, text, about, characters=9)
 
@@ -104,8 +104,8 @@ class ComparisonPanel(Panel):
         before, after = result.before, result.after
         is_noise = abs(after.kernel_ns - before.kernel_ns) <= result.noise_ns
         change = f"{after.kernel_ns / before.kernel_ns - 1:+.1%}" if before.kernel_ns else "new"
-        doubts = " Modelled times." * (before.modelled or after.modelled)
-        doubts += " Some work was not timed." * (not before.complete or not after.complete)
+        doubts = " Modelled times." if before.modelled or after.modelled else ""
+        doubts += " Some work was not timed." if not before.complete or not after.complete else ""
         self.headline.set_text(
             f"Kernel time {duration(before.kernel_ns)} → {duration(after.kernel_ns)} "
             f"({'within noise' if is_noise else change}), idle {duration(before.idle_ns)} → "

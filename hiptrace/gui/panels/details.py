@@ -39,8 +39,10 @@ class Sheet(QTextBrowser):
         if description is None:
             self.setHtml(f'<p style="color: {look.muted}">{escape(self._placeholder)}</p>')
             return
-        swatch = f'<span style="color: {QColor(description.colour).name()}">■</span> ' * bool(
-            description.colour
+        swatch = (
+            f'<span style="color: {QColor(description.colour).name()}">■</span> '
+            if description.colour
+            else ""
         )
         kind = f'&nbsp;&nbsp;<span style="color: {look.muted}">{escape(description.kind)}</span>'
         self.setHtml(
@@ -102,4 +104,4 @@ def _cells(number: int, field: Field, span: int) -> str:
 
 
 def _cut(text: str) -> str:
-    return text[:_LONGEST_SHOWN] + "…" * (len(text) > _LONGEST_SHOWN)
+    return text[:_LONGEST_SHOWN] + ("…" if len(text) > _LONGEST_SHOWN else "")

@@ -6,10 +6,10 @@ from typing import Any
 
 from PySide6.QtCore import Signal
 
-from hiptrace.analysis import units
-from hiptrace.analysis.naming import name_of
-from hiptrace.analysis.stats import KernelStats, kernel_stats, labels
-from hiptrace.analysis.window import KernelIndex
+from hiptrace.analysis.core import units
+from hiptrace.analysis.core.naming import name_of
+from hiptrace.analysis.stats.figures import KernelStats, kernel_stats, labels
+from hiptrace.analysis.stats.window import KernelIndex
 from hiptrace.gui.colours import colour_of_name
 from hiptrace.gui.jobs import Jobs
 from hiptrace.gui.panels.panel import Panel, Work

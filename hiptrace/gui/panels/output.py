@@ -6,13 +6,13 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QFontDatabase, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
-from hiptrace.gui.recorder import Recorder
+from hiptrace.gui.recorder import RecorderProcess
 
 _REFRESH_MS = 300
 
 
 class OutputPanel(QPlainTextEdit):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: RecorderProcess) -> None:
         super().__init__(readOnly=True, placeholderText=f"Nothing yet. It is saved in {recorder.log}.")
         self._recorder, self._shown = recorder, ""
         self.setFrameShape(QFrame.Shape.NoFrame)

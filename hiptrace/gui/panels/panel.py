@@ -8,7 +8,7 @@ from typing import Any
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from hiptrace.analysis.selection import EVERYTHING, Selection
+from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.gui.jobs import Job, Jobs
 from hiptrace.gui.state import ViewState
 from hiptrace.trace.model import Progress, Trace

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
@@ -11,12 +11,10 @@ from PySide6.QtGui import QColor, QResizeEvent
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from hiptrace.gui import theme
+from hiptrace.gui.panels.launch_durations import Durations
 from hiptrace.gui.text import duration
-from hiptrace.gui.timeline.ticks import ticks
+from hiptrace.gui.ticks import ticks
 from hiptrace.gui.viewport import Span
-
-if TYPE_CHECKING:
-    from hiptrace.gui.panels.durations import Durations
 
 _TICK_SPACING = 52
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from hiptrace.analysis import units
-from hiptrace.analysis.summary import Summary
+from hiptrace.analysis.core import units
+from hiptrace.analysis.stats.summary import Summary
 from hiptrace.gui.describe import Description, Field
 from hiptrace.gui.text import duration
+from hiptrace.report import caveats
 
 _MOST_LISTED = 16
 
@@ -23,7 +24,7 @@ def status_line(summary: Summary, *, is_growing: bool) -> str:
     }
     accounts = ", ".join(f"{count:,} {word}" for word, count in parts.items() if count)
     accounts = "all timed" if counts.timed == counts.launched else accounts
-    line = [units.count(counts.launched, "launch", "launches") + f": {accounts}" * bool(counts.launched)]
+    line = [units.count(counts.launched, "launch", "launches") + (f": {accounts}" if counts.launched else "")]
     line.append(units.count(len(summary.kernels), "kernel"))
     if span_ns := sum(device.span_ns for device in summary.devices):
         bound = "" if all(device.complete for device in summary.devices) else "at least "
@@ -39,7 +40,7 @@ def notices(summary: Summary, *, is_growing: bool) -> list[str]:
     counts, graphs = summary.accounts, summary.graphs
     lost = counts.dropped + summary.dropped_others
     found = {
-        "These times are modelled by the virtual GPU, not measured on hardware.": summary.modelled,
+        caveats.MODELLED: summary.modelled,
         f"{units.count(lost, 'call')} could not be recorded in time; see the hatched stretches.": lost,
         f"{units.count(counts.failed, 'launch', 'launches')} failed.": counts.failed,
         f"{units.count(counts.unfinished, 'launch', 'launches')} never finished.": counts.unfinished
@@ -49,8 +50,7 @@ def notices(summary: Summary, *, is_growing: bool) -> list[str]:
         ),
     }
     if graphs and graphs.unseen_replays and not is_growing:
-        replays = units.count(graphs.unseen_replays, "graph replay")
-        found[f"The kernels inside {replays} ({duration(graphs.unseen_ns)}) could not be seen."] = True
+        found[f"{caveats.unseen_graph_time(graphs)}."] = True
     return [*summary.notes, *(text for text, applies in found.items() if applies)]
 
 
@@ -63,9 +63,12 @@ def describe_summary(title: str, summary: Summary, *, is_growing: bool) -> Descr
         fields.append(Field("Failed", text, is_long=True, is_bad=True))
     for label, waiting in (("No result", summary.in_flight), ("No return", summary.open_calls)):
         for first in waiting[:_MOST_LISTED]:
-            text = f"{first.name} on {first.where}" + f", and {first.behind:,} behind it" * bool(first.behind)
+            text = f"{first.name} on {first.where}" + (
+                f", and {first.behind:,} behind it" if first.behind else ""
+            )
             fields.append(Field(label, text, is_long=True, row=first.row))
-    fields += [Field("Note", text, is_long=True) for text in notices(summary, is_growing=is_growing)]
+    notes = dict.fromkeys([*notices(summary, is_growing=is_growing), *caveats.of_summary(summary)])
+    fields += [Field("Note", text, is_long=True) for text in notes]
     return Description(title, "", 0, fields)
 
 
@@ -73,12 +76,12 @@ def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
     for device in summary.devices[:_MOST_LISTED]:
         parts = {"in kernels": device.kernel_ns, "in copies": device.copy_ns, "idle": device.idle_ns}
         split = ", ".join(f"{duration(ns)} {word}" for word, ns in parts.items() if ns)
-        yield "GPU", f"{device.label}{f' ({device.name})' * bool(device.name)}: {split}"
+        details = ", ".join(filter(None, [device.name, device.bus_id]))
+        yield "GPU", f"{device.label} ({details}): {split}" if details else f"{device.label}: {split}"
     if len(summary.devices) > _MOST_LISTED:
         yield "", f"and {len(summary.devices) - _MOST_LISTED} more"
     if graphs := summary.graphs:
-        held = f"{units.count(graphs.replays, 'replay')} with {units.count(graphs.kernels, 'kernel')} seen"
-        yield "Graphs", f"{held}: {units.percent(graphs.share)} of GPU time"
+        yield "Graphs", caveats.graph_time(graphs)
     for copy in summary.copies:
         rate = f" at {units.bandwidth(copy.bytes_per_s)}" if copy.bytes_per_s else ""
         moved = f", {units.size(copy.bytes)}{rate}" if copy.bytes else ""
@@ -88,14 +91,5 @@ def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
             count, total_ns = sum(each.calls for each in calls), sum(each.total_ns for each in calls)
             yield label, f"{duration(total_ns)} in {units.count(count, 'call')}"
     for memory in summary.memory[:_MOST_LISTED]:
-        kept = f", {units.size(memory.never_freed_bytes)} never freed" * bool(memory.never_freed)
+        kept = f", {units.size(memory.never_freed_bytes)} never freed" if memory.never_freed else ""
         yield "Memory", f"{memory.where}: peak {units.size(memory.peak_bytes)}{kept}"
-    if summary.paused_ns:
-        yield "Paused", duration(summary.paused_ns)
-    if summary.attached_late:
-        yield "Attached late", f"Earlier work of {', '.join(summary.attached_late)} is not in the trace."
-    if summary.adjusted_times:
-        yield (
-            "Adjusted",
-            f"{units.count(summary.adjusted_times, 'GPU time')}, to follow launch and stream order.",
-        )

@@ -10,18 +10,18 @@ import numpy as np
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QPainter, QPen
 
-from hiptrace.analysis import units
-from hiptrace.analysis.columns import Mask
+from hiptrace.analysis.core import units
+from hiptrace.analysis.core.columns import Mask
 from hiptrace.gui import colours, theme
 from hiptrace.gui.colours import argb
 from hiptrace.gui.describe import slice_labels
 from hiptrace.gui.index.lanes import ON_GPU, Lane, LaneKey, Role
-from hiptrace.gui.index.track import Ids, Sample, Track
+from hiptrace.gui.index.track import Ids, PixelSample, Track
+from hiptrace.gui.raster import Pixels, draw_area, draw_slices, mix
 from hiptrace.gui.state import ViewState
+from hiptrace.gui.ticks import Ticks, ticks
 from hiptrace.gui.timeline.labels import Labels
-from hiptrace.gui.timeline.raster import Pixels, draw_area, draw_slices, mix
 from hiptrace.gui.timeline.rows import PADDING, Row, Rows
-from hiptrace.gui.timeline.ticks import Ticks, ticks
 from hiptrace.gui.viewport import Span
 
 HEADER_WIDTH = 216
@@ -132,7 +132,7 @@ class FrameRenderer:
                     self._draw_track(lane, track, y + depth * step + PADDING, step - PADDING)
             self._draw_matches(lane, y)
 
-    def _sample(self, track: Track | None) -> Sample | None:
+    def _sample(self, track: Track | None) -> PixelSample | None:
         span, pixels = self._state.span, self._band.shape[1]
         return track.sample(span.start_ns, span.length_ns / pixels, pixels) if track else None
 
@@ -192,7 +192,7 @@ class FrameRenderer:
             )
 
     def _add_labels(
-        self, key: LaneKey, sample: Sample, ids: Ids, y: int, ink: str, is_dimmed: Mask | None = None
+        self, key: LaneKey, sample: PixelSample, ids: Ids, y: int, ink: str, is_dimmed: Mask | None = None
     ) -> None:
         wide = np.flatnonzero(sample.is_used & (sample.width >= _LABELLED_FROM * self._ratio))
         if not len(wide):

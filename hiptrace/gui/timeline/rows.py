@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hiptrace.analysis import units
+from hiptrace.analysis.core import units
 from hiptrace.gui.document import Document
 from hiptrace.gui.index.lanes import Lane, LaneKey, Role
 from hiptrace.trace.catalog import NONE, Process
@@ -178,7 +178,7 @@ class _Builder:
                 f"pid {process.pid}",
                 process.host,
                 process.runtime,
-                "attached late" * process.attached_late,
+                "attached late" if process.attached_late else "",
             ]
             row = Row(
                 process.name or "Process",
@@ -188,7 +188,7 @@ class _Builder:
                 children=[*host, *self._troubles(index), *projected[index], *devices[index]],
                 about=" · ".join(filter(None, facts)),
             )
-            rows += [row] * bool(row.children)
+            rows += [row] if row.children else []
         # These belong to no one process.
         loose = [*devices[NONE], *streams[NONE], *self._memory(NONE, "Pinned memory")]
         if loose and len(rows) == 1:
@@ -222,7 +222,7 @@ class _Builder:
         thread = self._trace.threads[index]
         is_named = thread.name and thread.name != self._trace.processes[thread.process].name
         title = thread.name if is_named else "Thread"
-        title += f" {thread.tid}" * (str(thread.tid) not in title)
+        title += f" {thread.tid}" if str(thread.tid) not in title else ""
         return [
             *self._lane(Role.RANGES, index, title, "ranges", "The ranges and marks that the program made."),
             *self._lane(Role.CALLS, index, title, "calls", "The thread's calls to the GPU runtime."),
@@ -261,8 +261,10 @@ class _Builder:
         ]
         about = " · ".join(filter(None, facts))
         key, detail = LaneKey(Role.BUSY, index), device.name
-        return [Row(f"GPU {device.ordinal}", detail, key, ("device", index), children, about)] * bool(
-            children
+        return (
+            [Row(f"GPU {device.ordinal}", detail, key, ("device", index), children, about)]
+            if children
+            else []
         )
 
     def _memory(self, device: int, title: str) -> list[Row]:

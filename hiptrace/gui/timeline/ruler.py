@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QWidget
 from hiptrace.gui import theme
 from hiptrace.gui.colours import argb
 from hiptrace.gui.index.lanes import Role
+from hiptrace.gui.raster import draw_area
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import duration
+from hiptrace.gui.ticks import exact
 from hiptrace.gui.timeline.frame import HEADER_WIDTH, Axis
-from hiptrace.gui.timeline.raster import draw_area
-from hiptrace.gui.timeline.ticks import exact
 from hiptrace.gui.viewport import Span
 
 _LEFT, _RIGHT = (

@@ -1,0 +1,1 @@
+"""What to change: the rules, and their ranking."""

@@ -1,0 +1,192 @@
+"""What the rules share: the work in order, the gap before each piece, and the form of a finding."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.analysis.core import naming
+from hiptrace.analysis.core.columns import (
+    Floats,
+    Ints,
+    Mask,
+    distinct,
+    gather,
+    ops_named,
+    ops_of,
+    source_lines,
+    sum_by,
+    tally,
+)
+from hiptrace.analysis.core.sampling import unseen_inside
+from hiptrace.analysis.core.schedule import schedule_of
+from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.idle.gaps import gaps_in
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Kind, Status, Trace
+
+NO_GAP = 255
+REPEATED = 10
+"""What happens less often than this is set-up, not the steady loop."""
+MOST_PER_RULE = 5
+SLOWED_BY_TRACING = "Tracing slows each call, so an untraced run saves less."
+_COLLECTIVE = re.compile(r"[nr]ccl|msccl|all_?reduce|cross_device_reduce", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    title: str
+    stake_ns: int
+    """What mending may save on each device that it concerns. Findings can claim the same time."""
+    share: float
+    """Of those devices' time from first to last work."""
+    upper_bound: bool
+    """The stake is a limit, not an estimate: the trace cannot show how much of it is to be had."""
+    evidence: str
+    site: str
+    """The source line, or empty."""
+    remedy: str
+    start_ns: int
+    end_ns: int
+    """With start_ns, the time around one instance."""
+    row: int
+    """The event to select there."""
+
+
+class Facts:
+    """Its arrays are by position in the schedule, unless their names say op."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.gpu_of_op = trace, trace.gpu_of_ops()
+        self.work = work = schedule_of(trace)
+        self.gaps = gaps_in(trace, work)
+        self.duration_ns: Ints = work.end_ns - work.start_ns
+        self.idle_ns: Ints = np.maximum(work.start_ns - work.free_ns, 0)
+        self.cause = np.full(len(work.row), NO_GAP, np.uint8)
+        self.blamed_row = np.zeros(len(work.row), np.int32)
+        self.span_ns = np.zeros(len(trace.devices) + 1, np.int64)
+        for device, part in work.devices.items():
+            position = np.flatnonzero(self.idle_ns[part])
+            self.cause[part][position] = self.gaps[device].cause
+            self.blamed_row[part][position] = self.gaps[device].blamed_row
+            self.span_ns[device] = work.end_ns[part].max() - work.start_ns[part.start]
+
+    def where(self, ops: Mask) -> Mask:
+        return gather(ops, self.work.op) if ops.any() else np.zeros(len(self.cause), bool)
+
+    def caused_by(self, *causes: Cause) -> Mask:
+        mask: Mask = np.logical_or.reduce([self.cause == cause.value for cause in causes])
+        return mask
+
+    @cached_property
+    def is_kernel(self) -> Mask:
+        return self.where(ops_of(self.trace, Kind.KERNEL))
+
+    def alone_ns(self, position: Ints) -> Ints:
+        """How long each piece of work had its device to itself, until other work began."""
+        work, following = self.work, np.minimum(position + 1, len(self.cause) - 1)
+        is_last = np.isin(position, [part.stop - 1 for part in work.devices.values()])
+        end_ns = work.end_ns[position]
+        end_ns = np.where(is_last, end_ns, np.minimum(end_ns, work.start_ns[following]))
+        return np.maximum(end_ns - np.maximum(work.start_ns[position], work.free_ns[position]), 0)
+
+    @cached_property
+    def op_counts(self) -> Ints:
+        return tally(self.trace.events.op, self.trace.events.status, len(self.trace.ops))
+
+    @cached_property
+    def op_timed_ns(self) -> Ints:
+        return sum_by(self.work.op, self.duration_ns, len(self.trace.ops))
+
+    @cached_property
+    def op_weight(self) -> Floats:
+        """How many launches each timed one stands for."""
+        counts, events = self.op_counts, self.trace.events
+        missing = counts[:, Status.SAMPLED_OUT].astype(float)
+        if missing[ops_of(self.trace, Kind.REPLAY)].any():
+            inside = self.work.row[events.parent[self.work.row] != NONE]
+            unseen = unseen_inside(counts, events.op[events.parent[inside]], np.ones(len(inside)))
+            missing += np.bincount(events.op[inside], unseen, len(missing))
+        return np.array(1 + missing / np.maximum(counts[:, Status.TIMED], 1))
+
+    @cached_property
+    def op_is_collective(self) -> Mask:
+        """Such a kernel's time is mostly spent waiting for other ranks."""
+        return ops_named(self.trace, lambda name: _COLLECTIVE.search(name.short))
+
+    @cached_property
+    def _call_site_of_op(self) -> Ints:
+        ops = self.trace.ops
+        return distinct(source_lines(self.trace), ops["api"], ops["direction"])[1]
+
+    def by_call_site(self, op: NDArray[Any], stake_ns: NDArray[Any]) -> Iterator[Ints]:
+        """Splits indexes into op by call site, and yields the few with the most at stake."""
+        return largest(gather(self._call_site_of_op, op), stake_ns)
+
+    def op_at(self, row: int) -> Any:
+        return self.trace.ops[self.trace.events.op[row]]
+
+    def text(self, name: int) -> str:
+        return naming.name_of(self.trace, name).short
+
+    def finding(
+        self,
+        rule: str,
+        position: Ints,
+        stake_ns: float,
+        *,
+        title: str,
+        evidence: str,
+        remedy: str,
+        example: int | None = None,
+        row: int | None = None,
+        upper_bound: bool = False,
+    ) -> Finding:
+        """The stake is summed over the work at position. The example is by default the middle one."""
+        trace, work = self.trace, self.work
+        is_touched = np.zeros(len(self.span_ns), bool)
+        is_touched[gather(self.gpu_of_op, gather(work.op, position))] = True
+        example = int(position[len(position) // 2]) if example is None else example
+        row = int(work.row[example]) if row is None else row
+        site, parent = self.op_at(row)["site"], trace.events.parent[row]
+        if site == NONE and parent != NONE:
+            site = self.op_at(parent)["site"]
+        part = work.devices[self.gpu_of_op[work.op[example]]]
+        around = slice(max(example - 2, part.start), min(example + 3, part.stop))
+        return Finding(
+            rule=rule,
+            title=title,
+            stake_ns=round(stake_ns / is_touched.sum()),
+            share=float(stake_ns / max(self.span_ns[is_touched].sum(), 1)),
+            upper_bound=upper_bound,
+            evidence=evidence,
+            site=naming.site_label(trace, site),
+            remedy=remedy,
+            start_ns=int(work.start_ns[around.start]),
+            end_ns=int(work.end_ns[around].max()),
+            row=row,
+        )
+
+
+def largest(label: NDArray[Any], stake_ns: NDArray[Any]) -> Iterator[Ints]:
+    """The indexes of each of the few labels that have the most at stake."""
+    totals_ns = np.bincount(label, stake_ns)
+    for each in np.argsort(-totals_ns)[:MOST_PER_RULE]:
+        if totals_ns[each] > 0:
+            yield np.flatnonzero(label == each)
+
+
+def in_runs(continues: Mask, shortest: int) -> Mask:
+    """Which positions continue a run that is at least so long."""
+    edges = np.flatnonzero(np.diff(continues, prepend=False, append=False)).reshape(-1, 2)
+    edges = edges[edges[:, 1] - edges[:, 0] >= shortest - 1]
+    toggles = np.zeros(len(continues) + 1, bool)
+    toggles[edges] = True
+    return np.logical_xor.accumulate(toggles[:-1])

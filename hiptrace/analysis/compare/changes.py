@@ -1,0 +1,221 @@
+"""What changed between two traces, kernel by kernel, with noise told from change."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from hiptrace.analysis.compare.matching import match
+from hiptrace.analysis.core.columns import (
+    SHAPE_COLUMNS,
+    Floats,
+    chunks,
+    distinct,
+    events_of,
+    gather,
+    ops_of,
+    pick,
+)
+from hiptrace.analysis.core.distribution import lengths
+from hiptrace.analysis.core.sampling import student_95
+from hiptrace.analysis.stats.figures import KernelStats, labels
+from hiptrace.analysis.stats.summary import Summary, summarise
+from hiptrace.analysis.stats.usage import is_complete
+from hiptrace.trace.model import Kind, Status, Trace
+
+NOISE_FLOOR = 0.02
+"""Clocks and temperature move whole runs by about this much, which no spread within a run can show."""
+NOISE_FLOOR_NS = 100
+GATED_SHARE = 0.01
+_STRETCHES = 16
+_FEWEST_LAUNCHES = 3
+
+
+class Verdict(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    UNSURE = "unsure"
+    """It differs, but too few launches were timed to know the noise."""
+    NEW = "new"
+    GONE = "gone"
+
+
+@dataclass(frozen=True)
+class Side:
+    """A kernel in one trace."""
+
+    calls: int
+    total_ns: int
+    mean_ns: float | None
+    estimated: bool
+    name_indexes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    name: str
+    before: Side | None
+    after: Side | None
+    verdict: Verdict
+    """On the time of one call. The number of calls can change whatever it is."""
+    change: float | None
+    """Of the mean: 0.1 is 10% slower."""
+    noise: float | None
+    """The change that chance stays within, 95 times in 100."""
+    delta_ns: int
+    """Of the total."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over all devices."""
+
+    launches: int
+    kernel_ns: int
+    """With graph replays whose inside was not seen."""
+    copy_ns: int
+    idle_ns: int
+    span_ns: int
+    complete: bool
+    unfinished: list[str]
+    """The work that was first in line on a stream, and had not ended."""
+    modelled: bool
+    devices: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Totals
+    after: Totals
+    noise_ns: int
+    """Of the difference in total kernel time."""
+    kernels: list[KernelChange]
+    """The largest difference in total time first."""
+
+    def regressions(self, percent: float) -> list[str]:
+        """What grew by more than percent and than its noise: all kernel time, or a kernel of 1% or more.
+
+        Work that hangs has no duration, and is a regression too.
+        """
+        before_ns, after_ns = self.before.kernel_ns, self.after.kernel_ns
+        found = [
+            f"{kernel.name} is {kernel.change:.1%} slower"
+            for kernel in self.kernels
+            if kernel.verdict == Verdict.SLOWER
+            and (kernel.change or 0) * 100 > percent
+            and kernel.after
+            and kernel.after.total_ns >= GATED_SHARE * after_ns
+        ]
+        if before_ns and after_ns - before_ns > max(self.noise_ns, before_ns * percent / 100):
+            found.insert(0, f"Total kernel time grew by {after_ns / before_ns - 1:.1%}")
+        if self.after.unfinished and not self.before.unfinished:
+            found.insert(0, f"{self.after.unfinished[0]} never finished")
+        return found
+
+
+def compare(before: Trace, after: Trace) -> Comparison:
+    summaries = summarise(before), summarise(after)
+    rows = summaries[0].kernels, summaries[1].kernels
+    reaches = _reach_ns(before).tolist(), _reach_ns(after).tolist()
+    names = labels(rows[0]), labels(rows[1])
+    changes, variance = [], 0.0
+    for pair in match(*rows):
+        members = [[rows[side][index] for index in pair[side]] for side in (0, 1)]
+        old, new = map(_side, members)
+        name = names[1][pair[1][0]] if new else names[0][pair[0][0]]
+        if max(map(len, pair)) > 1:
+            name = (members[1] or members[0])[0].name
+        verdict, change, noise = (
+            Verdict.UNSURE if old and new else Verdict.NEW if new else Verdict.GONE,
+            None,
+            None,
+        )
+        if old and new and old.mean_ns and new.mean_ns is not None:
+            reach_ns = sum(_squared_reach(members[side], reaches[side]) for side in (0, 1)) ** 0.5
+            variance += (reach_ns * min(old.calls, new.calls)) ** 2
+            change = new.mean_ns / old.mean_ns - 1
+            noise = max(NOISE_FLOOR, max(reach_ns, NOISE_FLOOR_NS) / old.mean_ns)
+            if abs(change) <= noise:
+                verdict = Verdict.SAME
+            elif min(sum(row.timed for row in side) for side in members) >= _FEWEST_LAUNCHES:
+                verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
+        delta_ns = (new.total_ns if new else 0) - (old.total_ns if old else 0)
+        changes.append(KernelChange(name, old, new, verdict, change, noise, delta_ns))
+    totals = _totals(before, summaries[0]), _totals(after, summaries[1])
+    noise_ns = round(max(variance**0.5, NOISE_FLOOR * totals[0].kernel_ns))
+    return Comparison(*totals, noise_ns, sorted(changes, key=lambda kernel: -abs(kernel.delta_ns)))
+
+
+def _side(rows: list[KernelStats]) -> Side | None:
+    if not rows:
+        return None
+    known = [(row.mean_ns, row.calls) for row in rows if row.mean_ns is not None]
+    return Side(
+        calls=sum(row.calls for row in rows),
+        total_ns=sum(row.total_ns for row in rows),
+        mean_ns=sum(mean * calls for mean, calls in known) / sum(calls for _, calls in known)
+        if known
+        else None,
+        estimated=any(row.error_ns is not None for row in rows),
+        name_indexes=tuple(row.name_index for row in rows),
+    )
+
+
+def _squared_reach(rows: list[KernelStats], reach_ns: list[float]) -> float:
+    calls = sum(row.calls for row in rows)
+    return sum((reach_ns[row.name_index] * row.calls / calls) ** 2 for row in rows)
+
+
+def _totals(trace: Trace, summary: Summary) -> Totals:
+    return Totals(
+        launches=summary.accounts.launched,
+        kernel_ns=sum(row.total_ns for row in summary.kernels)
+        + (summary.graphs.unseen_ns if summary.graphs else 0),
+        copy_ns=sum(row.total_ns for row in summary.copies),
+        idle_ns=sum(device.idle_ns for device in summary.devices),
+        span_ns=sum(device.span_ns for device in summary.devices),
+        complete=is_complete(trace),
+        unfinished=[each.name for each in summary.in_flight],
+        modelled=summary.modelled,
+        devices=sorted({device.name for device in trace.devices if device.name}),
+        notes=summary.notes,
+    )
+
+
+def _reach_ns(trace: Trace) -> Floats:
+    """By name, the 95% error of the mean duration.
+
+    Launches close in time are slow together, so the error is judged between stretches of the run as well
+    as between launches. Durations count from the mean of their launch shape, whose mix is not noise.
+    """
+    events, ops, name_count = trace.events, trace.ops, len(trace.names) + 1
+    timed = events_of(trace, ops_of(trace, Kind.KERNEL), Status.TIMED)
+    op, start_ns = pick(events.op, timed), pick(events.gpu_start_ns, timed)
+    if not len(op):
+        return np.zeros(name_count)
+    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
+    firsts, shape_of_op = distinct(*(ops[column] for column in ("name", *SHAPE_COLUMNS)))
+    name_of_shape, shape = ops["name"][firsts] % name_count, gather(shape_of_op, op)
+    launches = np.bincount(shape, minlength=len(firsts))
+    shape_mean_ns = np.bincount(shape, duration_ns, len(firsts)) / np.maximum(launches, 1)
+
+    first_ns, span_ns = start_ns.min(), np.ptp(start_ns) + 1
+    sums = np.zeros((3, name_count * _STRETCHES))
+    for part in chunks(len(op), sums.size):
+        residual_ns = duration_ns[part] - shape_mean_ns[shape[part]]
+        cell = name_of_shape[shape[part]] * _STRETCHES + (start_ns[part] - first_ns) // -(
+            -span_ns // _STRETCHES
+        )
+        for power, total in enumerate(sums):
+            total += np.bincount(cell, residual_ns**power, len(total))
+    counts, residuals, squares = sums.reshape(3, name_count, _STRETCHES)
+    count, stretches = np.maximum(counts.sum(axis=1), 1), np.count_nonzero(counts, axis=1)
+    degrees = count - np.bincount(name_of_shape, launches > 0, name_count)
+    between_launches = np.sqrt(squares.sum(axis=1) / np.maximum(degrees, 1) / count)
+    between_stretches = np.sqrt((residuals**2).sum(axis=1) * stretches / np.maximum(stretches - 1, 1)) / count
+    reaches = student_95(degrees) * between_launches, student_95(stretches - 1) * between_stretches
+    return np.array(np.maximum(*reaches))

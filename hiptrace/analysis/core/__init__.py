@@ -1,0 +1,1 @@
+"""What all analysis is made of: columns, intervals, distributions, samples and names."""

@@ -1,1 +1,0 @@
-"""The rules behind `advise`. Each takes the facts of a trace and yields findings."""

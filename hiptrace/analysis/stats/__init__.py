@@ -1,0 +1,1 @@
+"""Where the time went: tables, busy time, memory and the summary."""

@@ -1,0 +1,1 @@
+"""Turns a ring's records into the trace."""

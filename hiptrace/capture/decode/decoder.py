@@ -1,0 +1,218 @@
+"""Turns one process's records into events, and matches returns and results to them. Trusts none of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.capture.decode.id_map import IdMap
+from hiptrace.capture.decode.links import Links
+from hiptrace.capture.decode.open_events import Kept, OpenEvents
+from hiptrace.capture.decode.trace_builder import TraceBuilder
+from hiptrace.capture.ring import layout
+from hiptrace.capture.ring.layout import Type
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Events, Kind, Method, Status
+
+_MAX_REMEMBERED_OPS = 1 << 18
+_KEY_FACTORS = np.random.default_rng().integers(2**63, size=layout.EVENT_KEY_WORDS, dtype=np.uint64) * 2 + 1
+
+_KEPT_OF_OP = ("kind", "name", "device", "stream")
+
+
+def _bodies(records: NDArray[np.void], indexes: NDArray[Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    words = records.view(np.uint64).reshape(len(records), layout.RECORD.itemsize // 8)
+    return words[:, 1:].take(indexes, axis=0).view(dtype)
+
+
+class Decoder:
+    def __init__(self, builder: TraceBuilder, id_map: IdMap) -> None:
+        self._builder, self._id_map = builder, id_map
+        self.is_sampled = False
+        self._ops: dict[int, tuple[int, ...]] = {}
+        self._wait_ops: dict[int, NDArray[np.void]] = {}
+        self._open = OpenEvents()
+        self._links = Links()
+        self._range_tickets: dict[int, int] = {}
+        self._waited_ns: dict[tuple[int, int], int] = {}
+        """By device and stream: all that was launched before this time is known to be done."""
+
+    @property
+    def awaits_results(self) -> bool:
+        return bool(self._open.kept.is_work.any())
+
+    def decode(self, records: NDArray[np.void], first_ticket: int) -> None:
+        """The facts among the records must have been learned."""
+        types = np.where(records["epoch"] != 0, records["type"], Type.TEXT.value)
+        calls, returns, results = (
+            np.flatnonzero(types == t.value) for t in (Type.EVENT, Type.RETURN, Type.RESULTS)
+        )
+        if len(calls):
+            self._add_events(_bodies(records, calls, layout.EVENT)[:, 0], calls + first_ticket % 2**62)
+        if len(returns):
+            self._add_returns(_bodies(records, returns, layout.RETURN)[:, 0])
+        if len(results):
+            packed = _bodies(records, results, layout.RESULT).view("V24")
+            is_used = np.arange(packed.shape[1]) < records["count"][results, None]
+            self._add_results(packed[is_used].view(layout.RESULT))
+
+    def finish(self) -> None:
+        """Work that a wait has outlasted is not in flight, even if its time was never read."""
+        work = self._open.kept.where(self._open.kept.is_work)
+        is_done = work.estimate_ns != NONE
+        for (device, stream), waited_ns in self._waited_ns.items():
+            is_covered = work.device == device if stream == NONE else work.stream == stream
+            is_done |= is_covered & (work.end_ns <= waited_ns)
+        self._put_final(work.where(is_done), Events.zeros(int(is_done.sum())))
+        left = work.where(~is_done & (work.kind != Kind.COPY.value) & (work.kind != Kind.FILL.value))
+        oldest = np.unique(left.stream, return_index=True)[1]
+        self._builder.totals.in_flight.update(dict.fromkeys(left.name[oldest].tolist()))
+
+    def _times(self, monotonic_ns: NDArray[Any]) -> NDArray[np.int64]:
+        origin_ns = self._builder.origin_ns
+        # A GPU time can lie a little ahead of the present, where the two clocks are loosely tied.
+        latest_ns = origin_ns + self._builder.now_ns() + 10**9
+        times: NDArray[np.int64] = np.clip(monotonic_ns, origin_ns, latest_ns) - origin_ns
+        return times
+
+    def _add_events(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> None:
+        first_row = self._builder.event_count
+        raw, source, parents = self._links.pair_memory(raw, first_row)
+        tickets, events = tickets[source], Events.zeros(len(raw))
+        in_graph = np.flatnonzero(raw["tid"] == 0)
+        links = self._take_links(raw, tickets)
+        # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
+        status = raw["status"].copy()
+        raw["status"] = 0
+        op, kind, name, device, stream = self._ops_of(raw)
+        raw["status"] = status
+        self._links.pair_events(raw, links, stream, first_row, parents)
+        start_ns = self._times(raw["start_ns"])
+        end_ns = np.maximum(self._times(raw["end_ns"]), start_ns)
+        rows, no_estimate = first_row + np.arange(len(raw)), np.full(len(raw), NONE)
+        kept = Kept(op, kind, name, device, stream, tickets, rows, start_ns, end_ns, no_estimate)
+        events.op[:], events.parent[:] = op, parents
+        events.call_start_ns[:], events.call_end_ns[:] = start_ns, end_ns
+        is_senseless = (status == Status.TIMED) | (status >= len(Status))
+        events.status[:] = np.where(is_senseless, Status.UNTIMED, status)
+
+        is_open = events.status == Status.UNFINISHED.value
+        is_open[in_graph] = False
+        self._open.add(kept.where(is_open))
+        places, is_found = self._open.find(links[in_graph])
+        events.parent[in_graph[is_found]] = self._open.kept.row[places]
+        events.status[in_graph] = Status.UNFINISHED
+        events.call_start_ns[in_graph] = events.call_end_ns[in_graph] = 0
+        self._builder.add_calls(events)
+        self._builder.totals.add_events(events.op, events.status)
+        self._builder.totals.add_inside(self._open.kept.op[places], op[in_graph[is_found]])
+
+        # Work inside a graph has no call, so the times that came with it are the GPU's.
+        timed = Events.zeros(len(in_graph))
+        timed.method[:] = Method.ACTIVITY
+        timed.gpu_start_ns[:], timed.gpu_end_ns[:] = start_ns[in_graph], end_ns[in_graph]
+        self._put_final(kept.where(in_graph), timed)
+
+    def _take_links(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> NDArray[Any]:
+        """Wipes them from the events, where they would make each an op of its own."""
+        has_link = (raw["kind"] != Kind.KERNEL.value) | (raw["tid"] == 0)
+        links: NDArray[Any] = raw["link"] * has_link
+        ranges = np.flatnonzero((raw["kind"] == Kind.RANGE.value) & (links != 0))
+        self._range_tickets.update(zip(links[ranges].tolist(), tickets[ranges].tolist(), strict=True))
+        raw["link"][has_link] = raw["handle"][has_link] = 0
+        return links
+
+    def _ops_of(self, raw: NDArray[np.void]) -> NDArray[np.int64]:
+        words = raw[:, None].view(np.uint32)[:, : layout.EVENT_KEY_WORDS]
+        keys, inverse = np.unique(np.einsum("ij,j->i", words, _KEY_FACTORS), return_inverse=True)
+        if len(self._ops) > _MAX_REMEMBERED_OPS:
+            self._ops.clear()
+        if new := [place for place, key in enumerate(keys.tolist()) if key not in self._ops]:
+            example = np.empty(len(keys), np.intp)
+            example[inverse] = np.arange(len(raw))
+            ops = self._id_map.ops(raw.view("V72")[example[new]].view(layout.EVENT))
+            indexes = self._builder.add_ops(ops)
+            kept = zip(indexes.tolist(), *(ops[column].tolist() for column in _KEPT_OF_OP), strict=True)
+            self._ops.update(zip(keys[new].tolist(), kept, strict=True))
+            self._wait_ops.update((indexes[i], ops[[i]]) for i in np.flatnonzero(ops["kind"] == Kind.WAIT))
+        return np.array([self._ops[key] for key in keys.tolist()]).T.take(inverse, axis=1)
+
+    def _add_returns(self, raw: NDArray[np.void]) -> None:
+        for index in np.flatnonzero(raw["by_id"]):
+            raw["ticket"][index] = self._range_tickets.pop(int(raw["ticket"][index]), 2**63)
+        closed, source = self._open.close(raw["ticket"], is_work=False)
+        events = Events.zeros(len(source))
+        events.op[:], events.status[:] = closed.op, Status.DONE
+        events.call_end_ns[:] = np.maximum(self._times(raw["end_ns"][source]), closed.start_ns)
+        is_wait, error = closed.kind == Kind.WAIT.value, raw["error"][source]
+        for index in np.flatnonzero(is_wait & (error != 0)):
+            failed = self._wait_ops[closed.op[index]].copy()
+            failed["error"] = self._id_map.name(int(error[index]))
+            events.op[index], events.status[index] = self._builder.add_ops(failed)[0], Status.FAILED
+        self._builder.add_returns(closed.row, events)
+        self._note_done_before(closed.where(is_wait & (error == 0) & (raw["gave_up"][source] == 0)))
+
+    def _note_done_before(self, calls: Kept) -> None:
+        """Of calls on one stream, the last in the ring counts."""
+        places = zip(calls.device.tolist(), calls.stream.tolist(), strict=True)
+        self._waited_ns.update(zip(places, calls.start_ns.tolist(), strict=True))
+
+    def _add_results(self, raw: NDArray[np.void]) -> None:
+        if len(estimates := raw[raw["is_provisional"] != 0]):
+            self._add_estimates(estimates)
+            raw = raw[raw["is_provisional"] == 0]
+        closed, source = self._open.close(raw["ticket"], is_work=True)
+        self._put_final(closed, self._results(raw[source]))
+
+    def _add_estimates(self, raw: NDArray[np.void]) -> None:
+        """Their work has ended, and stays open for its exact time."""
+        is_matched, source = self._open.match(raw["ticket"], is_work=True)
+        work, events = self._open.kept.where(is_matched), self._results(raw[source])
+        self._note_done_before(work)
+        self._set_status(work, events)
+        is_timed = events.status == Status.TIMED.value
+        duration_ns = events.gpu_end_ns - events.gpu_start_ns
+        self._open.kept.estimate_ns[is_matched] = np.where(is_timed, duration_ns, NONE)
+        self._write(work.where(is_timed), events[is_timed])
+
+    def _results(self, raw: NDArray[np.void]) -> Events:
+        events = Events.zeros(len(raw))
+        events.method[:] = raw["method"] * (raw["method"] <= Method.AT_MOST.value)
+        events.gpu_start_ns[:] = self._times(raw["start_ns"])
+        duration_ns = (raw["duration_ns"] & layout.DURATION_MASK).astype(np.int64)
+        events.gpu_end_ns[:] = events.gpu_start_ns + np.minimum(duration_ns, self._builder.now_ns() + 10**9)
+        return events
+
+    def _put_final(self, work: Kept, events: Events) -> None:
+        """Those with no method are untimed, or keep the estimate that they have."""
+        self._set_status(work, events)
+        status, duration_ns = events.status, events.gpu_end_ns - events.gpu_start_ns
+        keeps_estimate = (work.estimate_ns != NONE) & (status != Status.TIMED.value)
+        status[keeps_estimate], duration_ns[keeps_estimate] = Status.TIMED, work.estimate_ns[keeps_estimate]
+        self._builder.totals.add_results(work.op, status, duration_ns)
+        if keeps_estimate.any():
+            work, events = work.where(~keeps_estimate), events[~keeps_estimate]
+        self._write(work, events)
+
+    def _set_status(self, work: Kept, events: Events) -> None:
+        """Also wipes the times of those that turn out not to be timed."""
+        is_kernel = work.kind == Kind.KERNEL.value
+        is_timed = events.method != Method.NONE.value
+        if excluded := self._id_map.excluded_names:
+            # Their first launches were timed before the process could be told.
+            is_timed &= ~(is_kernel & np.isin(work.name, list(excluded)))
+        events.status[:] = np.where(is_timed, Status.TIMED.value, Status.UNTIMED.value)
+        if self.is_sampled:
+            # Scaled up to stand for many launches, one upper bound would spoil an estimate.
+            is_doubtful = is_timed & is_kernel & (events.method == Method.AT_MOST.value)
+            events.status[is_doubtful], is_timed[is_doubtful] = Status.SAMPLED_OUT, False
+        for column in (events.method, events.gpu_start_ns, events.gpu_end_ns):
+            column[~is_timed] = 0
+
+    def _write(self, work: Kept, events: Events) -> None:
+        if len(events):
+            self._builder.add_results(work.row, events)
+            gpus = np.array([*self._builder.catalog.gpu_of_devices(), NONE])[work.device]
+            self._builder.totals.add_work(gpus, events.gpu_start_ns, events.gpu_end_ns)

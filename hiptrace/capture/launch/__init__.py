@@ -1,0 +1,1 @@
+"""Starts a program, and finds the processes to record."""

@@ -1,0 +1,1 @@
+"""The memory that a traced process shares with the recorder."""

@@ -1,0 +1,1 @@
+"""Reads Chrome trace JSON."""

@@ -1,0 +1,253 @@
+"""Reads Chrome trace JSON. Kineto's categories become calls and GPU work; all other slices become ranges."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
+from hiptrace.formats.core.builder import Builder
+from hiptrace.formats.core.detect import Input
+from hiptrace.formats.core.records import NO_LINK, NO_SHAPE, Call, Reading, Shape, Work, direction_in
+from hiptrace.trace.catalog import NONE, Device, Resources
+from hiptrace.trace.model import HostMemory, Kind, Progress
+
+# The capitalised categories are those of PyTorch before 1.13.
+_WORK_KINDS = {
+    "kernel": Kind.KERNEL,
+    "Kernel": Kind.KERNEL,
+    "gpu_memcpy": Kind.COPY,
+    "Memcpy": Kind.COPY,
+    "gpu_memset": Kind.FILL,
+    "Memset": Kind.FILL,
+}
+_CALL_CATEGORIES = {"cuda_runtime", "cuda_driver", "hip_runtime", "Runtime"}
+_DERIVED_CATEGORIES = {"gpu_user_annotation", "gpu_graph", "cuda_sync", "overhead"}
+_PROFILERS_OWN_PIDS = {"Spans", "Traces", ""}
+_EPOCH_FROM_US = 1e15  # The year 2001. No machine has been up for so long.
+_LATEST_US = 2**62 / 1000
+
+_Id = int | str
+_Value = int | float | str | tuple[Any, ...] | dict[str, Any] | bool | None
+"""Any JSON, since other producers use the same keys for other things."""
+
+
+class _Args(msgspec.Struct, gc=False):
+    correlation: _Value = None
+    device: _Value = None
+    stream: _Value = None
+    grid: _Value = None
+    block: _Value = None
+    bytes: _Value = None
+    shared: _Value = msgspec.field(default=None, name="shared memory")
+    registers: _Value = msgspec.field(default=None, name="registers per thread")
+    name: _Value = None
+
+
+_NO_ARGS = _Args()
+
+
+class _Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: _Id | None = ""
+    pid: _Id | None = 0
+    tid: _Id | None = 0
+    ts: float | None = None
+    dur: float | None = None
+    id: _Id | None = None
+    args: _Args | list[Any] | str | None = None
+
+
+class _Properties(msgspec.Struct, rename="camel"):
+    id: int = NONE
+    name: str = ""
+    compute_major: int = 0
+    compute_minor: int = 0
+    num_sms: int = 0
+    warp_size: int = 0
+
+
+class _Distributed(msgspec.Struct):
+    rank: int = NONE
+
+
+def read_chrome(source: Input, progress: Progress) -> Reading:
+    reader = _Reader(Builder(source.path.name))
+    with source.open_text() as (file, share):
+        stream = EventStream(file, _Event)
+        for batch in stream.batches():
+            reader.add(batch)
+            progress(share())
+    if stream.is_cut_short:
+        reader.builder.note(CUT_SHORT)
+    return reader.finish(stream.keys)
+
+
+def to_ns(times_us: Sequence[float | None]) -> NDArray[np.int64]:
+    """Whole microseconds are split off first, since a product of over 2**53 would lose nanoseconds."""
+    values = np.array(times_us, np.float64)
+    if not (np.abs(values) < _LATEST_US).all():
+        raise ValueError("an event's ts or dur is missing, or is too large to be in microseconds")
+    whole = np.floor(values)
+    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+
+
+class _Reader:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self._edges: defaultdict[Hashable, list[_Event]] = defaultdict(list)
+        self._process_names: dict[Hashable, str] = {}
+        self._is_on_wall_clock = False
+
+    def add(self, batch: list[_Event]) -> None:
+        slices = []
+        for event in batch:
+            phase = event.ph
+            if phase in ("X", "i", "I"):
+                slices.append(event)
+            elif phase in ("B", "E"):
+                self._edges[event.pid, event.tid].append(event)
+            elif phase in ("b", "e"):
+                self._edges[event.pid, event.cat, event.id, event.name].append(event)
+            elif phase == "M" and isinstance(event.args, _Args) and isinstance(event.args.name, str):
+                if event.name == "process_name":
+                    self._process_names[event.pid] = event.args.name
+                elif event.name == "thread_name":
+                    self.builder.details.thread_names[event.pid, event.tid or 0] = event.args.name.strip()
+        self._add_slices(slices)
+
+    def _add_slices(self, slices: list[_Event]) -> None:
+        work, calls, ranges = [], [], []
+        for event in slices:
+            if event.cat in _WORK_KINDS and event.ph == "X":
+                work.append(event)
+            elif event.cat in _CALL_CATEGORIES:
+                calls.append(event)
+            elif event.cat not in _DERIVED_CATEGORIES and event.pid not in _PROFILERS_OWN_PIDS:
+                ranges.append(event)
+        self._is_on_wall_clock |= bool(slices) and (slices[-1].ts or 0) > _EPOCH_FROM_US
+
+        args, links = _args_and_links(work)
+        work_keys = (
+            (e.cat, e.name, e.pid, e.tid, a.device, a.stream, a.grid, a.block, a.shared, a.registers, a.bytes)
+            for e, a in zip(work, args, strict=True)
+        )
+        self.builder.work.extend(work_keys, _work, *_intervals(work), links)
+        args, links = _args_and_links(calls)
+        call_keys = (
+            (e.pid, e.tid, e.name, a.grid, a.block, a.shared, a.bytes)
+            for e, a in zip(calls, args, strict=True)
+        )
+        self.builder.calls.extend(call_keys, _call, *_intervals(calls), links)
+        range_keys = ((e.pid, e.tid, e.name, e.ph, e.dur is None) for e in ranges)
+        self.builder.calls.extend(range_keys, _range, *_intervals(ranges), np.full(len(ranges), NO_LINK))
+
+    def _pair_edges(self) -> None:
+        """A slice that never ends keeps no dur. An end with no beginning says nothing."""
+        for edges in self._edges.values():
+            begun, stack = [], []
+            for edge in sorted(edges, key=lambda edge: edge.ts or 0):
+                if edge.ph in ("B", "b"):
+                    edge.ph, edge.dur = "X", None
+                    begun.append(edge)
+                    stack.append(edge)
+                elif stack:
+                    first = stack.pop()
+                    first.dur, first.args = (edge.ts or 0) - (first.ts or 0), first.args or edge.args
+            edges[:] = begun
+        self._add_slices([edge for edges in self._edges.values() for edge in edges])
+
+    def finish(self, keys: dict[str, msgspec.Raw]) -> Reading:
+        def value(key: str, of_type: Any, default: Any) -> Any:
+            return msgspec.json.decode(keys[key], type=of_type, strict=False) if key in keys else default
+
+        self._pair_edges()
+        details = self.builder.details
+        details.unnamed_process = process = dataclasses.replace(
+            details.unnamed_process,
+            host=value("host_name", str, ""),
+            rank=value("distributedInfo", _Distributed, _Distributed()).rank,
+        )
+        for pid in {call.process for call in self.builder.calls.shared}:
+            name = self._process_names.get(pid, process.name if str(pid).isdecimal() else str(pid))
+            details.processes[pid] = dataclasses.replace(process, pid=_number(pid), name=name)
+        properties = value("deviceProperties", list[_Properties], [])
+        for key in {work.device for work in self.builder.work.shared}:
+            assert isinstance(key, tuple)
+            details.devices[key] = _device(key[1], properties)
+        return self.builder.finish(value("baseTimeNanoseconds", int, 0 if self._is_on_wall_clock else None))
+
+
+def _args_and_links(events: list[_Event]) -> tuple[list[_Args], list[int]]:
+    args = [event.args if type(event.args) is _Args else _NO_ARGS for event in events]
+    return args, [
+        each.correlation if type(each.correlation) is int else _number(each.correlation) for each in args
+    ]
+
+
+def _intervals(events: list[_Event]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    start_ns = to_ns([event.ts for event in events])
+    return start_ns, start_ns + to_ns([event.dur or 0 for event in events])
+
+
+def _number(value: object) -> int:
+    """Kineto writes some numbers as strings, and once wrote a stream as "stream 7"."""
+    digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
+    return int(value) if isinstance(value, int | float) else int(digits[0]) if digits else 0
+
+
+def _shape(value: _Value) -> Shape:
+    if not isinstance(value, tuple) or len(value) != 3:
+        return NO_SHAPE
+    return _number(value[0]), _number(value[1]), _number(value[2])
+
+
+def _work(key: tuple[Any, ...]) -> Work:
+    category, name, pid, tid, device, stream, grid, block, shared_bytes, registers, size = key
+    name = str(name or "")
+    memory = HostMemory.PAGEABLE if "Pageable" in name else HostMemory.PINNED if "Pinned" in name else None
+    return Work(
+        _WORK_KINDS[category],
+        device=(pid, _number(pid if device is None else device)),
+        stream=_number(tid if stream is None else stream),
+        name=name,
+        grid=_shape(grid),
+        block=_shape(block),
+        grid_is_as_passed=True,
+        shared_bytes=_number(shared_bytes),
+        bytes=_number(size),
+        direction=direction_in(name),
+        host_memory=memory or HostMemory.UNKNOWN,
+        resources=Resources(NONE, "", vgprs=_number(registers)) if registers else None,
+    )
+
+
+def _call(key: tuple[Any, ...]) -> Call:
+    pid, tid, name, grid, block, shared_bytes, size = key
+    figures = _shape(grid), _shape(block), _number(shared_bytes), _number(size)
+    return Call(pid, tid or 0, str(name or ""), Kind.CALL, False, *figures)
+
+
+def _range(key: tuple[Any, ...]) -> Call:
+    pid, tid, name, phase, has_no_end = key
+    is_slice = phase == "X"
+    return Call(
+        pid, tid or 0, str(name or ""), Kind.RANGE if is_slice else Kind.MARK, is_slice and has_no_end
+    )
+
+
+def _device(ordinal: int, properties: list[_Properties]) -> Device:
+    # On AMD the number is the agent's, not HIP's, and so may have no entry.
+    alike = properties if len({(each.name, each.num_sms) for each in properties}) == 1 else []
+    found = [*(each for each in properties if each.id == ordinal), *alike, _Properties()][0]
+    is_nvidia = found.name.startswith(("NVIDIA", "Tesla"))
+    arch = f"sm_{found.compute_major}{found.compute_minor}" if is_nvidia else ""
+    return Device(NONE, ordinal, found.name, arch, found.num_sms, found.warp_size)

@@ -1,0 +1,118 @@
+"""Opens files and folders, in any format, as one trace."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from hiptrace.formats.core.detect import Format, Input, detect, explained
+from hiptrace.formats.core.progress import part_of
+from hiptrace.formats.discover.find import Found, find
+from hiptrace.formats.discover.repeats import Part, without_repeats
+from hiptrace.trace.catalog import Note
+from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.merge import merge
+from hiptrace.trace.model import Progress, Trace, no_progress
+from hiptrace.trace.reader import read_trace
+
+_MOST_NOTES_OF_FILES = 4
+
+
+def is_native(path: Path) -> bool:
+    """Whether a TraceReader can read it, and so follow it while it grows."""
+    try:
+        found = detect(path)
+    except HiptraceError:
+        return False
+    return found.format == Format.NATIVE and not found.is_gzipped
+
+
+def trace_files(paths: Sequence[Path]) -> list[Path]:
+    """The files that load would read."""
+    return [each.path for each in find(paths).inputs]
+
+
+def load(paths: Sequence[Path], progress: Progress = no_progress) -> Trace:
+    return load_found(find(paths), progress)
+
+
+def load_found(found: Found, progress: Progress) -> Trace:
+    groups = _groups(found.inputs)
+    sizes = [sum(each.path.stat().st_size for each in group) for group in groups]
+    parts, done, total = [], 0, sum(sizes)
+    for group, size in zip(groups, sizes, strict=True):
+        with explained(group[0].path):
+            parts.append(_read(group, part_of(progress, done / total, size / total)))
+        done += size
+    notes = list(found.notes)
+    parts = without_repeats(parts, notes)
+    notes = few_of(notes) + _align_without_wall_clock(parts)
+    trace = merge([part.trace for part in parts])
+    trace.notes.extend(notes)
+    return trace
+
+
+def few_of(notes: list[Note]) -> list[Note]:
+    """A cluster's folder would otherwise fill the summary with a line for each rank."""
+    if len(notes) <= _MOST_NOTES_OF_FILES:
+        return notes
+    shown = sorted(notes, key=lambda note: "twice" not in note.text)[: _MOST_NOTES_OF_FILES - 1]
+    return [*shown, Note(f"{len(notes) - len(shown)} more files are left out or overlap.")]
+
+
+def _groups(inputs: list[Input]) -> list[list[Input]]:
+    groups: defaultdict[Hashable, list[Input]] = defaultdict(list)
+    for each in inputs:
+        groups[each.run].append(each)
+    return list(groups.values())
+
+
+def _read(group: list[Input], progress: Progress) -> Part:
+    # Each parser is imported only for its format, so that a trace of our own opens at once.
+    source = group[0]
+    match source.format:
+        case Format.NATIVE:
+            with source.unpacked() as path:
+                return Part(source, read_trace(path, progress))
+        case Format.OWN_JSON:
+            from hiptrace.formats.chrome.own_json import read_own_json
+
+            reading = read_own_json(source, progress)
+        case Format.CHROME_JSON:
+            from hiptrace.formats.chrome.read import read_chrome
+
+            reading = read_chrome(source, progress)
+        case Format.ROCPROF_JSON:
+            from hiptrace.formats.rocprof.read_json import read_rocprof_json
+
+            reading = read_rocprof_json(source, progress)
+        case Format.ROCPROF_CSV:
+            from hiptrace.formats.rocprof.read_csv import read_rocprof_csv
+
+            reading = read_rocprof_csv(group, progress)
+        case Format.DATABASE:
+            from hiptrace.formats.rocprof.read_database import read_database
+
+            reading = read_database(source, progress)
+    return Part(source, reading.trace, reading.uptime_ns)
+
+
+def _align_without_wall_clock(parts: list[Part]) -> list[Note]:
+    """Files from one machine share its uptime. Where they do not name it, their folder stands for it."""
+    machines: defaultdict[Hashable, list[tuple[int, Trace]]] = defaultdict(list)
+    for part in parts:
+        if part.uptime_ns is not None and part.trace.processes:
+            host = part.trace.processes[0].host
+            machines[host or part.source.path.resolve().parent].append((part.uptime_ns, part.trace))
+    for traces in machines.values():
+        first_ns = min(uptime_ns for uptime_ns, _ in traces)
+        for uptime_ns, trace in traces:
+            for name, column in trace.events.columns().items():
+                if name.endswith("_ns") and uptime_ns != first_ns:
+                    column += uptime_ns - first_ns
+    if len(machines) + any(part.uptime_ns is None for part in parts) > 1:
+        return [
+            Note("Some files have no wall clock, so they start at 0 and are not aligned with the others.")
+        ]
+    return []

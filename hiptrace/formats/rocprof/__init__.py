@@ -1,0 +1,1 @@
+"""Reads the files of rocprofv3 and rpd."""

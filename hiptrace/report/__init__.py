@@ -1,0 +1,1 @@
+"""What every interface presents alike: groupings, their columns, and caveats."""
