@@ -1,9 +1,12 @@
 // Spends time in the runtime's other calls: queries, events, host functions, and the making of streams and graphs.
 #include <dlfcn.h>
 #include <hip/hip_ext.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
+#include <thread>
 
 #include "sample.h"
 
@@ -53,6 +56,22 @@ int main(int argc, char** argv) {
     {"poll_computing", after_launch(60'000, [&] {
       while (hipStreamQuery(stream()) == hipErrorNotReady) compute_for(std::chrono::milliseconds(20));
     })},
+    {"poll_crowded", [&](long count) {
+      // Three rivals on its core leave the thread a quarter of the time.
+      cpu_set_t core;
+      CPU_ZERO(&core);
+      CPU_SET(sched_getcpu(), &core);
+      (void)stream();
+      sched_setaffinity(0, sizeof core, &core);
+      std::atomic<bool> is_over = false;
+      std::thread rivals[3];
+      for (auto &rival : rivals) rival = std::thread([&] { while (!is_over) continue; });
+      after_launch(100'000, [&] {
+        while (hipStreamQuery(stream()) == hipErrorNotReady) compute_for(std::chrono::milliseconds(4));
+      })(count);
+      is_over = true;
+      for (auto &rival : rivals) rival.join();
+    }},
     {"poll_for_ever", after_launch(1 << 25, [&] { while (hipStreamQuery(stream()) == hipErrorNotReady) continue; })},
     {"poll_and_give_up", after_launch(1 << 25, [&] {
       const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);

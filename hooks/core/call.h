@@ -29,6 +29,11 @@ typedef struct Visit {
   const struct Visit *self;
 } Visit;
 
+typedef struct {
+  int64_t read_ns, cpu_ns;
+  long sleeps;  // how often the thread has given up its CPU of its own accord
+} ThreadUsage;
+
 // Queries that follow each other so closely that they count as one call: see handlers/polls.c.
 typedef struct {
   Hook *hook;  // NULL if there are none
@@ -40,7 +45,8 @@ typedef struct {
   bool is_open;  // it has been sent as a wait that has not returned
   bool began_unready, has_exit_handler;
   int64_t start_ns, end_ns;
-  int64_t cpu_ns, cpu_read_ns;  // the thread's CPU time, and when that was read
+  int64_t queries;
+  ThreadUsage usage;
 } Poll;
 
 // What a thread keeps of the calls that are only watched, in ticks of the time stamp counter: see handlers/watch.c.

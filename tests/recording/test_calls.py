@@ -36,8 +36,9 @@ def test_a_polling_loop_is_one_wait(lab, step, query):
     assert max(advise(recording.trace).idle, key=lambda idle: idle.gaps).cause == Cause.WAIT
 
 
-def test_a_thread_that_computes_between_its_queries_does_not_wait(lab):
-    queries = calls_of(lab.record("calls", "poll_computing=3"), "hipStreamQuery")
+@pytest.mark.parametrize("step", ["poll_computing", "poll_crowded"])
+def test_a_thread_that_computes_between_its_queries_does_not_wait(lab, step):
+    queries = calls_of(lab.record("calls", f"{step}=3"), "hipStreamQuery")
     assert len(queries) > 3
     assert {each.kind for each in queries} == {Kind.CALL}
 
