@@ -1,6 +1,5 @@
 """The vectorised figures against loops over random traces."""
 
-import statistics
 from collections import defaultdict
 
 import numpy as np
@@ -93,6 +92,28 @@ def test_runs_are_found_by_their_length(flags, shortest):
     assert in_runs(np.array(flags), shortest).tolist() == [digit == "1" for digit in expected]
 
 
+def weighted_median(trace, name):
+    """A sampled-out launch is shared out among the timed ones of its op, or else of its kernel."""
+    own = [
+        event
+        for op, event in each_event(trace)
+        if op["kind"] == Kind.KERNEL and trace.names[op["name"]].short == name
+    ]
+    timed = [event for event in own if event.status == Status.TIMED]
+    weights = [1] * len(timed)
+    for missing in (event for event in own if event.status == Status.SAMPLED_OUT):
+        donors = [place for place, event in enumerate(timed) if event.op == missing.op] or range(len(timed))
+        for place in donors:
+            weights[place] += 1 / len(donors)
+    ranks, values_ns, count = [], [], 0
+    durations_ns = [event.gpu_end_ns - event.gpu_start_ns for event in timed]
+    for duration_ns, weight in sorted(zip(durations_ns, weights, strict=True)):
+        ranks += [count, count + weight - 1]
+        values_ns += [duration_ns] * 2
+        count += weight
+    return pytest.approx(np.interp((count - 1) / 2, ranks, values_ns), abs=0.501)
+
+
 @quick
 @given(traces())
 def test_the_kernel_table_and_accounts(trace):
@@ -108,7 +129,7 @@ def test_the_kernel_table_and_accounts(trace):
     assert {row.name: row.calls for row in summary.kernels} == calls
     for row in summary.kernels:
         own = durations[row.name]
-        expected = (min(own), statistics.median(own), max(own)) if own else (None,) * 3
+        expected = (min(own), weighted_median(trace, row.name), max(own)) if own else (None,) * 3
         assert (row.min_ns, row.median_ns, row.max_ns) == expected
         assert row.total_ns == sum(own) or row.error_ns is not None
     assert summary.accounts.launched == sum(calls.values())

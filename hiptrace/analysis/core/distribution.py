@@ -68,13 +68,19 @@ def sort_keys(group: NDArray[Any], values_ns: Ints, group_count: int) -> tuple[N
     return keys, shift
 
 
+def sort_order(group: NDArray[Any], values_ns: Ints, group_count: int) -> Ints:
+    """By group and then value."""
+    packed = sort_keys(group, values_ns, group_count)
+    return np.argsort(packed[0].astype(np.int64, copy=False)) if packed else np.lexsort((values_ns, group))
+
+
 def distributions(
     group: NDArray[Any], values_ns: Ints, group_count: int, weights: Floats | None = None
 ) -> Distributions:
     """No value may be negative."""
     packed = sort_keys(group, values_ns, group_count) if weights is None else None
     if packed is None:
-        order = np.lexsort((values_ns, group))
+        order = sort_order(group, values_ns, group_count)
         bounds = np.searchsorted(group[order], np.arange(group_count + 1))
         return Distributions(values_ns[order], bounds, None if weights is None else weights[order])
     keys, shift = packed

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import SHAPE_COLUMNS, Floats, Ints, Mask, distinct, sum_by
+from hiptrace.analysis.core.columns import SHAPE_COLUMNS, Floats, Ints, distinct, sum_by
 from hiptrace.analysis.core.distribution import lengths
 from hiptrace.analysis.core.moments import Moments
 from hiptrace.trace.catalog import NONE
@@ -49,10 +49,9 @@ class Sample:
         """For each op, whether anything of its name was timed."""
 
     @classmethod
-    def of(cls, trace: Trace, mask: Mask) -> Sample:
-        """From the chosen events that are timed. A replay counts with the sum of its chosen work."""
+    def of(cls, trace: Trace, rows: Ints) -> Sample:
+        """From these timed events. A replay counts with the sum of its work among them."""
         events, timed = trace.events, Moments.empty(len(trace.ops))
-        rows = np.flatnonzero(mask & (events.status == Status.TIMED.value))
         duration_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows])
         timed.add(events.op[rows], duration_ns)
         is_inside = events.parent[rows] != NONE

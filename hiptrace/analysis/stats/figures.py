@@ -160,22 +160,43 @@ def gpu_figures(
     counts = tally(pick(owner_op, mask), pick(events.status, mask), len(trace.ops))
     timed = mask & (events.status == Status.TIMED.value)
     group = gather(group_of_op, pick(owner_op, timed))
-    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
-    used = np.flatnonzero(counts.any(axis=1))
-    calls = sum_by(group_of_op[used], counts[used].sum(axis=1), group_count)
+    calls = calls_by_group(counts, group_of_op, group_count)
     replay_counts = _replay_counts(trace, selected)
-    if not counts[:, Status.SAMPLED_OUT].any() and not replay_counts[:, Status.SAMPLED_OUT].any():
-        return figures(calls, distributions(group, duration_ns, group_count), None)
+    if counts[:, Status.SAMPLED_OUT].any() or replay_counts[:, Status.SAMPLED_OUT].any():
+        return estimated_figures(
+            trace, np.flatnonzero(timed), group, group_of_op, counts, replay_counts, calls
+        )
+    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
+    return figures(calls, distributions(group, duration_ns, group_count), None)
 
-    op, parent = pick(events.op, timed), pick(events.parent, timed)
+
+def calls_by_group(counts: Ints, group_of_op: NDArray[Any], group_count: int) -> Ints:
+    """Counts are by op and status."""
+    used = np.flatnonzero(counts.any(axis=1))
+    return sum_by(group_of_op[used], counts[used].sum(axis=1), group_count)
+
+
+def estimated_figures(
+    trace: Trace,
+    timed_rows: Ints,
+    group: NDArray[Any],
+    group_of_op: NDArray[Any],
+    counts: Ints,
+    replay_counts: Ints,
+    calls: Ints,
+) -> tuple[Ints, dict[str, list[Any]]]:
+    """The figures of a sample, given each timed event's group. Both counts are by op and status."""
+    events = trace.events
+    op, parent = events.op[timed_rows], events.parent[timed_rows]
     # A sampled-out replay that is itself among the chosen events stands for its work already.
     is_inside = (parent != NONE) & (counts[events.op[parent], Status.SAMPLED_OUT] == 0)
     columns = events.op[parent[is_inside]], op[is_inside], group[is_inside]
     firsts, pair = distinct(*columns)
     inside = Inside(columns[0][firsts], columns[1][firsts], columns[2][firsts], np.bincount(pair))
-    missing = missing_events(Sample.of(trace, mask), group_of_op, counts, inside, replay_counts, calls)
+    missing = missing_events(Sample.of(trace, timed_rows), group_of_op, counts, inside, replay_counts, calls)
     weights = missing.sample.weights(missing.op, missing.count)[op]
-    return figures(calls, distributions(group, duration_ns, group_count, weights), missing)
+    duration_ns = lengths(events.gpu_start_ns[timed_rows], events.gpu_end_ns[timed_rows])
+    return figures(calls, distributions(group, duration_ns, len(calls), weights), missing)
 
 
 def _replay_counts(trace: Trace, selected: Mask | None) -> Ints:

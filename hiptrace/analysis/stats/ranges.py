@@ -74,7 +74,9 @@ def project_ranges(trace: Trace, mask: Mask | None = None) -> Projection:
     calls, status = launcher_of(trace, work), events.status[work]
     duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns)[work]
     is_timed, is_sampled_out = status == Status.TIMED.value, status == Status.SAMPLED_OUT.value
-    sample = Sample.of(trace, chosen) if is_sampled_out.any() else None
+    sample = None
+    if is_sampled_out.any():
+        sample = Sample.of(trace, np.flatnonzero(chosen & (trace.events.status == Status.TIMED.value)))
     launched_by = split(gather(thread, events.op[calls]))
     for index, own in split(thread[events.op[row]]).items():
         if index not in launched_by:

@@ -4,43 +4,66 @@ from __future__ import annotations
 
 import numpy as np
 
-from hiptrace.analysis.core.columns import chunks, gather, ops_of, rows_of, sum_by, tally
-from hiptrace.analysis.core.distribution import Distributions, lengths, sort_keys
-from hiptrace.analysis.core.selection import Selection, overlaps, untimed_extents
-from hiptrace.analysis.stats.figures import KernelStats, figures, kernel_groups, kernel_rows, kernel_stats
+from hiptrace.analysis.core.columns import Ints, Mask, chunks, gather, ops_of, pick, rows_of, tally
+from hiptrace.analysis.core.distribution import Distributions, lengths, sort_order
+from hiptrace.analysis.core.selection import overlaps, untimed_extents
+from hiptrace.analysis.stats.figures import (
+    KernelStats,
+    calls_by_group,
+    estimated_figures,
+    figures,
+    kernel_groups,
+    kernel_rows,
+)
 from hiptrace.trace.model import Kind, Status, Trace
 
 _LONGEST_NARROW_NS = 2**32 - 1
 
 
+class _Placed:
+    """Some events, each where a Selection places it."""
+
+    def __init__(self, trace: Trace, rows: Ints) -> None:
+        events = trace.events
+        self._op, self._status, self._op_count = events.op[rows], events.status[rows], len(trace.ops)
+        self._start_ns, self._end_ns = untimed_extents(trace, rows)
+        timed = np.flatnonzero(self._status == Status.TIMED.value)
+        self._start_ns[timed] = events.gpu_start_ns[rows[timed]]
+        self._end_ns[timed] = events.gpu_end_ns[rows[timed]]
+
+    def inside(self, from_ns: int, to_ns: int) -> Mask:
+        return overlaps(self._start_ns, self._end_ns, from_ns, to_ns)
+
+    def counts(self, chosen: Mask) -> Ints:
+        """By op and status."""
+        return tally(pick(self._op, chosen), pick(self._status, chosen), self._op_count)
+
+
 class KernelIndex:
     """Holds timed launches sorted by kernel and duration, so that a window takes one pass and no sort.
 
-    It keeps 12 bytes a launch, and does not follow later changes to the trace. A sampled trace has few
-    timed launches to sort, and needs no index.
+    It keeps 12 bytes a launch, and does not follow later changes to the trace. The few timed launches of a
+    sampled trace are weighed and sorted anew for each window.
     """
 
     def __init__(self, trace: Trace) -> None:
         events, kernels = trace.events, ops_of(trace, Kind.KERNEL)
-        self._trace, self._op_count = trace, len(trace.ops)
+        self._trace = trace
+        self._names, self._group_of_op = kernel_groups(trace)
+        untimed = rows_of(trace, kernels, *(status for status in Status if status != Status.TIMED))
+        self._untimed = _Placed(trace, untimed)
+        rows = rows_of(trace, kernels, Status.TIMED)
         self._is_sampled = bool((events.status == Status.SAMPLED_OUT.value).any())
         if self._is_sampled:
+            self._timed_rows, self._timed = rows, _Placed(trace, rows)
+            self._replays = _Placed(trace, rows_of(trace, ops_of(trace, Kind.REPLAY)))
             return
-        self._names, self._group_of_op = kernel_groups(trace)
-        others = rows_of(trace, kernels, *(status for status in Status if status != Status.TIMED))
-        self._other_op, self._other_status = events.op[others], events.status[others]
-        self._other_start_ns, self._other_end_ns = untimed_extents(trace, others)
 
-        rows = rows_of(trace, kernels, Status.TIMED)
         start_ns, op = gather(events.gpu_start_ns, rows), gather(events.op, rows)
         duration_ns = lengths(start_ns, gather(events.gpu_end_ns, rows))
         del rows
         group = gather(self._group_of_op, op)
-        packed = sort_keys(group, duration_ns, len(self._names))
-        order = (
-            np.argsort(packed[0].astype(np.int64, copy=False)) if packed else np.lexsort((duration_ns, group))
-        )
-        del packed
+        order = sort_order(group, duration_ns, len(self._names))
         if duration_ns.max(initial=0) <= _LONGEST_NARROW_NS:
             duration_ns = duration_ns.astype(np.uint32)
         self._start_ns, self._duration_ns = gather(start_ns, order), gather(duration_ns, order)
@@ -48,8 +71,28 @@ class KernelIndex:
 
     def stats(self, from_ns: int, to_ns: int) -> list[KernelStats]:
         """The same as kernel_stats(trace, Selection(from_ns, to_ns).mask(trace))."""
+        counts = self._untimed.counts(self._untimed.inside(from_ns, to_ns))
         if self._is_sampled:
-            return kernel_stats(self._trace, Selection(from_ns, to_ns).mask(self._trace))
+            is_inside, replays = self._timed.inside(from_ns, to_ns), self._replays.inside(from_ns, to_ns)
+            counts += self._timed.counts(is_inside)
+            rows = self._timed_rows[is_inside]
+            groups, columns = estimated_figures(
+                self._trace,
+                rows,
+                self._group_of_op[self._trace.events.op[rows]],
+                self._group_of_op,
+                counts,
+                # Work whose replays all lie outside the window is scaled by the share of the whole trace.
+                self._replays.counts(replays if replays.any() else ~replays),
+                calls_by_group(counts, self._group_of_op, len(self._names)),
+            )
+        else:
+            timed = self._durations(from_ns, to_ns)
+            calls = timed.count + calls_by_group(counts, self._group_of_op, len(self._names))
+            groups, columns = figures(calls, timed, None)
+        return kernel_rows(self._trace, self._names[groups], columns)
+
+    def _durations(self, from_ns: int, to_ns: int) -> Distributions:
         duration_ns = np.empty_like(self._duration_ns)
         bounds, count = np.zeros_like(self._bounds), 0
         for part in chunks(len(duration_ns)):
@@ -59,11 +102,4 @@ class KernelIndex:
             bounds[first:end] = count + np.searchsorted(inside, self._bounds[first:end] - part.start)
             kept = slice(count, count := count + len(inside))
             part_ns.take(inside, out=duration_ns[kept], mode="wrap")
-        timed = Distributions(duration_ns[:count], bounds)
-
-        others = overlaps(self._other_start_ns, self._other_end_ns, from_ns, to_ns)
-        counts = tally(self._other_op[others], self._other_status[others], self._op_count)
-        used = np.flatnonzero(counts.any(axis=1))
-        calls = timed.count + sum_by(self._group_of_op[used], counts[used].sum(axis=1), len(self._names))
-        groups, columns = figures(calls, timed, None)
-        return kernel_rows(self._trace, self._names[groups], columns)
+        return Distributions(duration_ns[:count], bounds)
