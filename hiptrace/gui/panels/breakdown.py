@@ -28,14 +28,14 @@ def _columns(by: str) -> tuple[Column, ...]:
     names = [words(grouping.title, lambda row: row.name)]
     if by == "shape":
         names = [words("Kernel", lambda row: row.name), words(grouping.title, lambda row: row.shape, 24)]
-    # The first two are kept in a narrow window, at the cost of the spread.
+    # The first two are kept in a narrow window, at the cost of the spread, unless two names need the room.
     own = [
         figure(
             each.title,
             each.field,
             duration if each.spell is units.duration else each.spell,
             characters=10,
-            optional=place // 2,
+            optional=place + 1 if len(names) > 1 else place // 2,
         )
         for place, each in enumerate(grouping.columns)
     ]
