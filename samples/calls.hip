@@ -113,7 +113,8 @@ int main(int argc, char** argv) {
     })},
     {"questions", after_launch(1, [&] {
       hipDeviceProp_t properties;
-      for (int asked = 0; asked < 5000; asked++) CHECK(hipGetDeviceProperties(&properties, 0));
+      // Far longer than the time slices that a busy machine takes from the thread.
+      for (int asked = 0; asked < 100000; asked++) CHECK(hipGetDeviceProperties(&properties, 0));
     })},
     {"quick", [](long count) { for (int device; count--; usleep(100)) CHECK(hipGetDevice(&device)); }},
     {"fail", [](long) {

@@ -21,6 +21,8 @@ _TICK_S = 0.01
 # Long batches compress and load better. The longest is what a killed recorder can lose.
 _FLUSH_S, _FOLLOWED_FLUSH_S = 0.5, 0.05
 _RESULT_WAIT_S = 0.2
+# The time of work that has ended is sure to come, though on a busy machine its thread may be slow to read it.
+_ENDED_RESULT_WAIT_S = 1
 
 
 class Recorder:
@@ -72,8 +74,8 @@ class Recorder:
         for traced in self.traced_processes.values():
             traced.ring.disarm()
         self._targets.close()
-        deadline_s = time.monotonic() + _RESULT_WAIT_S
-        while self.traced_processes and not self.failure and time.monotonic() < deadline_s:
+        began_s, wait_s = time.monotonic(), _RESULT_WAIT_S
+        while self.traced_processes and not self.failure and time.monotonic() < began_s + wait_s:
             # Also lets the calls that were under way return.
             running = [
                 traced for pid, traced in self.traced_processes.items() if not self._residents[pid].is_gone
@@ -82,6 +84,8 @@ class Recorder:
             self._flush()
             if not any(traced.is_behind or traced.decoder.awaits_results for traced in running):
                 break
+            is_sure = any(traced.decoder.awaits_results_of_ended_work for traced in running)
+            wait_s = _ENDED_RESULT_WAIT_S if is_sure else _RESULT_WAIT_S
         for traced in list(self.traced_processes.values()):
             self._retire(traced)
         self._flush()

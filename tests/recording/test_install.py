@@ -55,5 +55,5 @@ def test_an_installed_copy_records(lab, source, package):
     lab.configure(PYTHONPATH=target)
     script = f"echo $LD_PRELOAD; exec {lab.runtime.sample('steps')} tick=10 sync"
     program = lab.start(target / "bin" / "hiptrace", "run", "-o", lab.output, "sh", "-c", script).finish()
-    assert str(target) in program.output and str(rig.ROOT) not in program.output
+    assert str(target) in program.output and f"{rig.ROOT}/" not in program.output
     lab.assert_matches_log(lab.recording())

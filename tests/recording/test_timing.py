@@ -183,6 +183,14 @@ def test_a_kernel_shorter_than_the_markers_error_does_not_read_zero(lab):
     assert min(each.duration_ns for each in kernels) > 0
 
 
+@on(rig.HIP_5)
+def test_sampling_keeps_an_upper_bound_where_it_is_a_kernels_only_time(lab):
+    lab.configure(VGPU_NS_PER_GROUP=0)
+    recording = lab.record("steps", "tick=1000", "sync", "tock", "sync", options=["--overhead", "1"])
+    assert recording.names()["tock"] == 1
+    assert recording.count() == recording.count(Status.TIMED) + recording.count(Status.SAMPLED_OUT) == 1001
+
+
 @pytest.fixture
 def contended_cores():
     loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)]

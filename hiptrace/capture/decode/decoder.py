@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.analysis.core.columns import Mask
 from hiptrace.capture.decode.id_map import IdMap
 from hiptrace.capture.decode.links import Links
 from hiptrace.capture.decode.open_events import Kept, OpenEvents
+from hiptrace.capture.decode.spare_bounds import SpareBounds
 from hiptrace.capture.decode.trace_builder import TraceBuilder
 from hiptrace.capture.ring import layout
 from hiptrace.capture.ring.layout import Type
@@ -35,6 +37,7 @@ class Decoder:
         self._wait_ops: dict[int, NDArray[np.void]] = {}
         self._open = OpenEvents()
         self._links = Links()
+        self._spare_bounds = SpareBounds()
         self._range_tickets: dict[int, int] = {}
         self._waited_ns: dict[tuple[int, int], int] = {}
         """By device and stream: all that was launched before this time is known to be done."""
@@ -42,6 +45,10 @@ class Decoder:
     @property
     def awaits_results(self) -> bool:
         return bool(self._open.kept.is_work.any())
+
+    @property
+    def awaits_results_of_ended_work(self) -> bool:
+        return bool(self._has_ended(self._open.kept.where(self._open.kept.is_work)).any())
 
     def decode(self, records: NDArray[np.void], first_ticket: int) -> None:
         """The facts among the records must have been learned."""
@@ -59,16 +66,25 @@ class Decoder:
             self._add_results(packed[is_used].view(layout.RESULT))
 
     def finish(self) -> None:
-        """Work that a wait has outlasted is not in flight, even if its time was never read."""
         work = self._open.kept.where(self._open.kept.is_work)
-        is_done = work.estimate_ns != NONE
-        for (device, stream), waited_ns in self._waited_ns.items():
-            is_covered = work.device == device if stream == NONE else work.stream == stream
-            is_done |= is_covered & (work.end_ns <= waited_ns)
+        is_done = self._has_ended(work)
         self._put_final(work.where(is_done), Events.zeros(int(is_done.sum())))
+        for launch, bound in self._spare_bounds.needed():
+            bound.status[:] = Status.TIMED
+            duration_ns = bound.gpu_end_ns - bound.gpu_start_ns
+            self._builder.totals.add_results(launch.op, bound.status, duration_ns, was=Status.SAMPLED_OUT)
+            self._write(launch, bound)
         left = work.where(~is_done & (work.kind != Kind.COPY.value) & (work.kind != Kind.FILL.value))
         oldest = np.unique(left.stream, return_index=True)[1]
         self._builder.totals.in_flight.update(dict.fromkeys(left.name[oldest].tolist()))
+
+    def _has_ended(self, work: Kept) -> Mask:
+        """Work that a wait has outlasted is not in flight, even if its time was never read."""
+        has_ended: Mask = work.estimate_ns != NONE
+        for (device, stream), waited_ns in self._waited_ns.items():
+            is_covered = work.device == device if stream == NONE else work.stream == stream
+            has_ended |= is_covered & (work.end_ns <= waited_ns)
+        return has_ended
 
     def _times(self, monotonic_ns: NDArray[Any]) -> NDArray[np.int64]:
         origin_ns = self._builder.origin_ns
@@ -187,11 +203,17 @@ class Decoder:
 
     def _put_final(self, work: Kept, events: Events) -> None:
         """Those with no method are untimed, or keep the estimate that they have."""
+        bound_places = np.flatnonzero(events.method == Method.AT_MOST.value)
+        bounds = events[bound_places]
         self._set_status(work, events)
         status, duration_ns = events.status, events.gpu_end_ns - events.gpu_start_ns
         keeps_estimate = (work.estimate_ns != NONE) & (status != Status.TIMED.value)
         status[keeps_estimate], duration_ns[keeps_estimate] = Status.TIMED, work.estimate_ns[keeps_estimate]
         self._builder.totals.add_results(work.op, status, duration_ns)
+        if self.is_sampled:
+            is_left_out = status[bound_places] == Status.SAMPLED_OUT.value
+            self._spare_bounds.offer(work.where(bound_places[is_left_out]), bounds[is_left_out])
+            self._spare_bounds.note_samples(work.where(status == Status.TIMED.value))
         if keeps_estimate.any():
             work, events = work.where(~keeps_estimate), events[~keeps_estimate]
         self._write(work, events)

@@ -57,9 +57,15 @@ class RunningTotals:
         pairs = zip((keys >> 32).tolist(), (keys & 0xFFFFFFFF).tolist(), strict=True)
         self._seen_inside.update(dict(zip(pairs, counts.tolist(), strict=True)))
 
-    def add_results(self, op: NDArray[Any], status: NDArray[Any], duration_ns: NDArray[Any]) -> None:
-        """Of events that were added as unfinished."""
-        self._count(op, np.full(len(op), Status.UNFINISHED), -1)
+    def add_results(
+        self,
+        op: NDArray[Any],
+        status: NDArray[Any],
+        duration_ns: NDArray[Any],
+        was: Status = Status.UNFINISHED,
+    ) -> None:
+        """Of events that have been counted under another status."""
+        self._count(op, np.full(len(op), was), -1)
         self._count(op, status, 1)
         place = self._place_of_op[op]
         is_timed = (place != NONE) & (status == Status.TIMED.value)
