@@ -15,9 +15,9 @@
 // A launch can block on a full queue. Other threads then go on without the lock, and are timed by a pair.
 #define MAX_LOCK_WAIT_NS 20000000
 // Transfers and replays get markers until a record has been proved. A burst that outruns the proof is spared them after
-// so many, and for longer than the collector needs to make its own stream. If the proof then fails, they go untimed.
+// so many, and for so long. If the proof then fails, those few go untimed.
 #define MAX_PROOFS 12
-#define MAX_TRUST_AHEAD_NS 250000000
+#define MAX_TRUST_AHEAD_NS 50000000
 // A call that takes longer may have lost its CPU, or waited for a lock whose holder had.
 #define SLOW_CALL_NS 10000
 #define STALLED_CALL_NS 200000
