@@ -30,6 +30,9 @@ $(VIRTUAL_GPU): $(patsubst samples/%.cpp,build/%.o,$(wildcard samples/virtual_gp
 	$(CXX) -shared -static-libstdc++ -static-libgcc $^ -o $@ \
 		-Wl,-soname,$(@F),--no-undefined,-z,nodelete,--version-script=samples/virtual_gpu/exports.map
 
+build/virtual_gpu/in_program.o: samples/virtual_gpu/in_program.c
+	mkdir -p $(@D) && $(CC) -O2 -fPIC $(WARNINGS) -c $< -o $@
+
 $(ROCTX): samples/stand_ins/roctx.c
 	@mkdir -p $(@D)
 	$(CC) -O2 -shared -fPIC $(WARNINGS) -Wno-unused-parameter $(if $(findstring sdk,$@),-DROCPROFILER_SDK) \
@@ -97,16 +100,17 @@ build/objects/module.hsaco: samples/libraries/module.hip
 build/objects/Kernels.class: samples/jvm/Kernels.java
 	javac -Werror -d $(@D) $<
 
-LINK = mkdir -p $(@D) && $(CXX) $< -o $@ -L$| -lamdhip64 -Wl,--allow-shlib-undefined $(SYSTEM)
+PROGRAM_OBJECTS := build/objects/%.o build/virtual_gpu/in_program.o
+LINK = mkdir -p $(@D) && $(CXX) $^ -o $@ -L$| -lamdhip64 -Wl,--allow-shlib-undefined $(SYSTEM)
 
 define RULES_OF_RUNTIME
-$1/bin/%: build/objects/%.o | $1/lib
+$1/bin/%: $(PROGRAM_OBJECTS) | $1/lib
 	$$(LINK)
-$1/bin/%-stripped: build/objects/%.o | $1/lib
+$1/bin/%-stripped: $(PROGRAM_OBJECTS) | $1/lib
 	$$(LINK) -s
-$1/bin/%-tsan: build/objects/%.o | $1/lib
+$1/bin/%-tsan: $(PROGRAM_OBJECTS) | $1/lib
 	$$(LINK) -fsanitize=thread
-$1/bin/%-no-pie: build/objects/%.o | $1/lib
+$1/bin/%-no-pie: $(PROGRAM_OBJECTS) | $1/lib
 	$$(LINK) -no-pie
 $1/bin/%.so: build/objects/%.o | $1/lib
 	$$(LINK) -shared -Wl,--as-needed,-rpath,'$$$$ORIGIN' $(if $(findstring 6.3.3,$1),-lhiprtc)

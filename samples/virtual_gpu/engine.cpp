@@ -116,6 +116,7 @@ void vgpu::start_engine() {
       if (engine.log_fd < 0) perror(path);
     }
     pthread_atfork([] { engine.lock.lock(); }, [] { engine.lock.unlock(); }, forget_work_in_child);
+    atexit(vgpu_await_handlers);  // Enough where the runtime was loaded by dlopen.
     std::thread(run).detach();
     std::thread(call_handlers).detach();
   });

@@ -22,6 +22,7 @@ constexpr size_t QUARANTINED_SIGNALS = 1024;
 constexpr size_t SIGNALS_PER_BLOCK = 1024;
 // A wait runs the engine itself for this long, so that short waits do not last a whole tick.
 constexpr int64_t SPIN_NS = 30'000;
+constexpr int64_t MAX_EXIT_WAIT_NS = 500'000'000;
 
 struct DueHandler {
   Signal* signal;
@@ -34,6 +35,7 @@ struct State {
   std::deque<Signal*> destroyed;
   std::deque<DueHandler> due;
   std::condition_variable has_due;
+  std::atomic<int> unfinished_handlers{0};  // due or running
 };
 State& state = *new State;  // Never destroyed: its threads run during exit.
 
@@ -45,6 +47,7 @@ void announce(Signal& signal) {
   const auto became_due = std::erase_if(signal.handlers, [&](const Handler& handler) {
     if (!holds(value, handler.condition, handler.operand)) return false;
     state.due.push_back({&signal, value, handler});
+    state.unfinished_handlers++;
     return true;
   });
   signal.has_handlers = !signal.handlers.empty();
@@ -86,7 +89,13 @@ void vgpu::call_handlers() {
     state.due.pop_front();
     guard.unlock();
     if (handler.call(value, handler.data)) watch(*signal, handler);
+    state.unfinished_handlers--;
   }
+}
+
+void vgpu_await_handlers() {
+  // A handler may be running a host function that never returns, and a forked child has no thread to call them.
+  for (const int64_t until_ns = now_ns() + MAX_EXIT_WAIT_NS; state.unfinished_handlers && now_ns() < until_ns;) usleep(100);
 }
 
 hsa_status_t hsa_signal_create(hsa_signal_value_t value, uint32_t, const hsa_agent_t*, hsa_signal_t* out) {

@@ -43,3 +43,6 @@ inline bool holds(int64_t value, hsa_signal_condition_t condition, int64_t opera
 [[noreturn]] void call_handlers();
 
 }  // namespace vgpu
+
+// For the end of the program: see in_program.c.
+extern "C" void vgpu_await_handlers();
