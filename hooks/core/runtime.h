@@ -102,7 +102,7 @@ typedef struct {
 struct Runtime {
   const Platform *platform;
   void *some_code;
-  _Atomic bool started, binds, distrusts_activity;
+  _Atomic bool started, binds, distrusts_activity, has_launched;
   bool has_activity;
   bool bound_needs_report;  // a bound event gives only its kernel's end
   _Atomic uint32_t announced_edition;
@@ -117,8 +117,8 @@ struct Runtime {
   intptr_t correlation_offset;
   _Atomic(void *) own_callback;                 // set once hiptrace has put it there
   _Atomic uint64_t agreed_count, failed_count;  // of its activity records
-  _Atomic uint32_t proof_count;                 // of the transfers and replays that had markers, to prove them
-  _Atomic int64_t first_proof_ns;
+  _Atomic uint32_t replay_proofs, other_proofs;  // work that had events beside its records, to prove them
+  _Atomic int64_t proving_since_ns;             // when the collector was first ready to read such work
 
   // The same in both platforms.
   int (*get_version)(int *);

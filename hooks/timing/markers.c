@@ -40,7 +40,7 @@ Interval interval_from_markers(Timer *timer, const Predecessor *before, int64_t 
   if (timer->use.kind == KIND_KERNEL && start_ns >= end_ns - marker_ns)
     return (Interval){later(before_ns, earlier(idle_ns, end_ns - (marker_ns ?: ROUNDING_NS))), end_ns, METHOD_AT_MOST};
   // A bound launch comes here when its record did not. Whatever ran unseen before it is then in its time.
-  bool holds_host = timer->use.is_staged || timer->use.ends_inside;
+  bool holds_host = timer->use.is_staged || timer->use.ends_inside || timer->use.was_cold;
   bool is_upper_bound = is_bound ? !timer->use.has_start && (!timer->use.is_chained || before_ns == INT64_MIN)
                                  : holds_host || timer->use.had_company || may_have_missed_the_end(timer, end_ns);
   uint8_t method = is_upper_bound ? METHOD_AT_MOST : timer->use.has_start ? METHOD_MARKERS : METHOD_CHAINED;

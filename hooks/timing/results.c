@@ -112,6 +112,7 @@ Outcome results_collect(Timer *timer, int64_t now, bool is_last) {
   if (!make_room(timer)) return STILL_RUNNING;
   if (collect_by_record(timer, now)) return COLLECTED;
   bool has_end = timer->use.has_end, was_tagged = timer->tag;
+  if (was_tagged && !device->runtime->proving_since_ns) device->runtime->proving_since_ns = now_ns();
   int64_t end_ns = 0, gpu_minus_report_ns = 0;
   int status = has_end ? read_end(timer, &end_ns) : 0;
   if (status == NOT_READY) return STILL_RUNNING;

@@ -25,6 +25,7 @@ struct Timer {
     bool is_chained;   // nothing untimed lies between it and the work before it
     bool is_staged;    // a copy that the host may carry through a buffer
     bool ends_inside;  // it has finished when its call returns
+    bool was_cold;     // the runtime's first launch
     bool was_held_up;  // its thread may have stood still inside the call, before or after submitting
     bool had_company;  // another thread submitted meanwhile, maybe between its markers
     bool has_task_reported, is_scrambled;

@@ -15,12 +15,14 @@
 // A launch can block on a full queue. Other threads then go on without the lock, and are timed by a pair.
 #define MAX_LOCK_WAIT_NS 20000000
 // Transfers and replays get markers until a record has been proved. A burst that outruns the proof is spared them after
-// so many, and for so long. If the proof then fails, those few go untimed.
+// so many, until the collector has had so long for it. If the proof then fails, those few go untimed.
 #define MAX_PROOFS 12
 #define MAX_TRUST_AHEAD_NS 50000000
 // A call that takes longer may have lost its CPU, or waited for a lock whose holder had.
 #define SLOW_CALL_NS 10000
 #define STALLED_CALL_NS 200000
+// A runtime's first launch pages in the code that follows its submission, so it returns tens of microseconds late.
+#define MAX_COLD_RETURN_NS 100000
 
 bool work_open(Call *call, Work *work, void *passed_stream) {
   work->handle = stream_handle(call, passed_stream);
@@ -88,17 +90,24 @@ static bool wants_records(const Runtime *runtime, const Work *work) {
   return work->event.kind != KIND_KERNEL || (runtime->binds && (!work->can_bind || runtime->bound_needs_report));
 }
 
-static bool expects_true_records(const Runtime *runtime) {
-  return runtime->agreed_count ||
-         (runtime->proof_count >= MAX_PROOFS && now_ns() - runtime->first_proof_ns < MAX_TRUST_AHEAD_NS);
+// Replays count apart, since they are few and long, and each one that went untimed would be a large loss.
+static _Atomic uint32_t *proofs_of(Runtime *runtime, const Work *work) {
+  return work->event.kind == KIND_REPLAY ? &runtime->replay_proofs : &runtime->other_proofs;
 }
 
-static bool can_do_without_events(const Runtime *runtime, const Work *work) {
+static bool expects_true_records(Runtime *runtime, const Work *work) {
+  if (runtime->agreed_count) return true;
+  int64_t since_ns = runtime->proving_since_ns;
+  return *proofs_of(runtime, work) >= MAX_PROOFS && (!since_ns || now_ns() - since_ns < MAX_TRUST_AHEAD_NS);
+}
+
+static bool can_do_without_events(Runtime *runtime, const Work *work) {
   // Records come in batches, so they alone could not tell which kernel hangs.
   if (work->event.kind == KIND_KERNEL) return false;
   // Where a replay is the first profiled command of its batch, HIP 6.3 can give its kernels each other's times.
   if (work->event.kind == KIND_REPLAY && !runtime->bound_needs_report) return false;
-  return work->is_reported && (work->ends_inside || stream_can_be_flushed(work->stream)) && expects_true_records(runtime);
+  return work->is_reported && (work->ends_inside || stream_can_be_flushed(work->stream)) &&
+         expects_true_records(runtime, work);
 }
 
 void work_begin(Call *call, Work *work) {
@@ -151,8 +160,7 @@ void work_end(Call *call, Work *work) {
   if (timer->use.has_end) {
     bool is_marked = SUCCEEDS(call, runtime->record_event(timer->end, work->handle));
     timer->use.marked_ns = now_ns();
-    if (timer->use.question_count && runtime->proof_count < MAX_PROOFS && !runtime->proof_count++)
-      runtime->first_proof_ns = call->end_ns;
+    if (timer->use.question_count && *proofs_of(runtime, work) < MAX_PROOFS) ++*proofs_of(runtime, work);
     if (!is_marked) work_abandon_timer(work);
   } else if (!timer->use.question_count) {
     // The runtime made no command of it, as with a copy between two places on the host.
@@ -168,11 +176,14 @@ void work_forward(Call *call, Work *work) {
 }
 
 static void describe_call(const Call *call, const Work *work, Timer *timer) {
-  bool starts_at_once = work->waits_inside || call->runtime->launches_block;
+  Runtime *runtime = call->runtime;
+  bool starts_at_once = work->waits_inside || runtime->launches_block;
+  timer->use.was_cold = work->may_load_code && !timer->use.is_bound && !runtime->platform->submits_last &&
+                        !atomic_exchange(&runtime->has_launched, true);
+  int64_t return_ns = timer->use.was_cold ? MAX_COLD_RETURN_NS : runtime->platform->after_submit_ns;
   timer->use.call_start_ns = call->start_ns;
   timer->use.call_end_ns = call->end_ns;
-  timer->use.submit_ns =
-    starts_at_once ? call->start_ns : later(call->start_ns, call->end_ns - call->runtime->platform->after_submit_ns);
+  timer->use.submit_ns = starts_at_once ? call->start_ns : later(call->start_ns, call->end_ns - return_ns);
   timer->use.was_held_up = !starts_at_once && was_held_up(call, work);
   timer->use.is_staged = work->event.kind == KIND_COPY && work->event.host_memory == HOSTMEMORY_PAGEABLE;
   timer->use.ends_inside = work->ends_inside;
