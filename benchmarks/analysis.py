@@ -15,10 +15,10 @@ import hiptrace
 from benchmarks.report import HIPTRACE, Cost, figure, heading, measure
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.analysis.stats.window import KernelIndex
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.catalog import Name
 from hiptrace.trace.model import Events, Kind, Status, Trace
 from hiptrace.trace.reader import read_trace
-from hiptrace.trace.writer import write_trace
 
 LAUNCHES = 10_000_000
 RANKS = 64

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.perfetto import open_in_perfetto
 from benchmarks.report import HIPTRACE, Cost, figure, heading, measure, skipped
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.trace.writer import write_trace
+from hiptrace.formats.export.write_native import write_trace
 
 _RANKS = 64
 _MOST_MEMORY_GROWTH = 1.25

@@ -16,8 +16,8 @@ from benchmarks import report
 from benchmarks.perfetto import open_in_perfetto
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.formats.export.files import export
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.merge import merge
-from hiptrace.trace.writer import write_trace
 
 MILLION = 10**6
 HOUR_NS = 3600 * 10**9

@@ -132,7 +132,8 @@ def write_live(path, rate, seconds, origin_ns, begun):
     events, step_ns = trace.events, 10**9 // rate
     writer = TraceWriter(os.open(path, os.O_RDWR | os.O_CREAT), origin_ns)
     writer.write_catalog(trace)
-    writer.write_ops(trace.ops)
+    writer.begin(0, 0)
+    writer.write_ops(events.op, trace.ops, str)
     begun.set()
     first = (time.time_ns() - origin_ns) // FLUSH_NS
     for batch in range(seconds * 10**9 // FLUSH_NS):

@@ -8,16 +8,18 @@ with hiptrace.record("step.hiptrace"): ...
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hiptrace.api.recording import Recording, open
+    from hiptrace.capture.flight.requests import save
     from hiptrace.capture.region import record
     from hiptrace.trace.errors import HiptraceError
 
-__all__ = ["HiptraceError", "Recording", "open", "record"]
+__all__ = ["HiptraceError", "Recording", "open", "record", "save"]
 
 _HOMES = {
     "HiptraceError": "trace.errors",
     "Recording": "api.recording",
     "open": "api.recording",
     "record": "capture.region",
+    "save": "capture.flight.requests",
 }
 
 

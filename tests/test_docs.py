@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from benchmarks.synthetic import synthetic_trace
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.catalog import Name
-from hiptrace.trace.writer import write_trace
 from tests import rig
 
 PAGES = [rig.ROOT / "README.md", *sorted((rig.ROOT / "docs").glob("*.md"))]

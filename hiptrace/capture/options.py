@@ -4,6 +4,25 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Keep:
+    """How much of its newest part a flight recording holds. One of the two is set."""
+
+    span_ns: int | None = None
+    size_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When to save a snapshot. One of the two limits is set."""
+
+    subject: Literal["range", "kernel", "wait", "stall"]
+    pattern: re.Pattern[str] | None
+    longest_ns: int | None
+    times_usual: float | None
 
 
 @dataclass(frozen=True)
@@ -17,3 +36,6 @@ class Options:
     paused: bool = False
     """Until the program calls hipProfilerStart or the like."""
     overhead_percent: float | None = None
+    keep: Keep | None = None
+    save_when: tuple[Rule, ...] = ()
+    max_snapshots: int = 20

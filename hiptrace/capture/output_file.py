@@ -70,8 +70,12 @@ class OutputFile:
             raise _unwritable(path, error) from error
         return output
 
+    @property
+    def is_kept(self) -> bool:
+        return self._written_path == self.path
+
     def keep(self) -> None:
-        if self._written_path != self.path:
+        if not self.is_kept:
             self._written_path.replace(self.path.resolve())
             self._written_path = self.path
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 
 from hiptrace.capture import processes
 from hiptrace.capture.decode.symbolizer import Symbolizer
-from hiptrace.capture.decode.trace_builder import MAX_EVENTS, TraceBuilder
+from hiptrace.capture.decode.trace_builder import TraceBuilder
+from hiptrace.capture.flight.flight_recorder import FlightRecorder
 from hiptrace.capture.inject.errors import ProgramGoneError, RefusalError
 from hiptrace.capture.inject.mailbox import Resident
 from hiptrace.capture.launch.targets import Target, Targets
@@ -30,6 +31,7 @@ class Recorder:
         self.builder = TraceBuilder(output)
         self._targets, self._options, self._symbolizer = targets, options, Symbolizer()
         self.traced_processes: dict[int, TracedProcess] = {}
+        self.flight = options.keep and FlightRecorder(self.builder, output, options, self.traced_processes)
         self._residents: dict[int, Resident] = {}
         self.hooked_count = self.refused_count = self.registered_kernels = self.registered_variables = 0
         self.failure: str | None = None
@@ -38,9 +40,7 @@ class Recorder:
 
     @property
     def has_kernels(self) -> bool:
-        return self.builder.totals.has_launches or any(
-            hole.dropped_launches for hole in self.builder.catalog.holes
-        )
+        return self.builder.has_launches or any(hole.dropped_launches for hole in self.builder.catalog.holes)
 
     def step(self, on_named: Callable[[Target], None] = lambda target: None) -> bool:
         """Does what is due, and waits a moment. False once the recording has run its course."""
@@ -61,9 +61,9 @@ class Recorder:
             self._flush()
         else:
             self._targets.bell.wait(_TICK_S)
-        if self.builder.event_count >= MAX_EVENTS:
-            self.builder.note("The recording ended at the limit of 2.1 billion events in one trace.")
-            return False
+        with self._writing():
+            if self.flight and not self.failure:
+                self.flight.step()
         start_s = max(self._began_s, self.builder.origin_ns / 1e9 + options.delay_s)
         is_over = (
             self.hooked_count and options.duration_s and time.monotonic() >= start_s + options.duration_s
@@ -87,7 +87,9 @@ class Recorder:
             is_sure = any(traced.decoder.awaits_results_of_ended_work for traced in running)
             wait_s = _ENDED_RESULT_WAIT_S if is_sure else _RESULT_WAIT_S
         for traced in list(self.traced_processes.values()):
+            has_died = self._residents[traced.pid].is_gone and traced.has_died
             self._retire(traced)
+            self._note_end(traced, has_died=has_died)
         self._flush()
         self._symbolizer.apply_answers(lookup_wait_s)
         if self._symbolizer.is_behind:
@@ -98,7 +100,9 @@ class Recorder:
         self._flush()
         with self._writing():
             if not self.failure:
-                self.builder.writer.finish()
+                if self.flight:
+                    self.flight.finish()
+                self.builder.finish()
         self.builder.writer.close()
 
     def _admit(self, target: Target, *, is_due: bool) -> None:
@@ -142,8 +146,11 @@ class Recorder:
             if resident.read().wants_hooks and traced.ring.is_first_recorder:
                 self._targets.revisit(traced.pid, resident)
         except ProgramGoneError:
+            has_died = traced.has_died
             self._retire(traced)
-            if processes.is_alive(traced.pid) and self._targets.follow_exec(traced.pid):
+            if not processes.is_alive(traced.pid):
+                self._note_end(traced, has_died=has_died)
+            elif self._targets.follow_exec(traced.pid):
                 self.builder.note(
                     f"Process {traced.pid} called exec, and the start of its new program is missing."
                 )
@@ -154,6 +161,10 @@ class Recorder:
             self._retire(traced)
         return not traced.is_corrupt
 
+    def _note_end(self, traced: TracedProcess, *, has_died: bool) -> None:
+        if self.flight and has_died and traced.id_map.has_made_calls:
+            self.flight.note_death(traced.pid)
+
     def _retire(self, traced: TracedProcess) -> None:
         self.registered_kernels += int(traced.ring.header["registered_kernels"])
         self.registered_variables += int(traced.ring.header["registered_variables"])
@@ -163,12 +174,19 @@ class Recorder:
 
     def _flush(self) -> None:
         self._flushed_s = time.monotonic()
+        began_ns = self.builder.now_ns()
         for traced in self.traced_processes.values():
             traced.drain()
+        if self.flight and not any(traced.is_behind for traced in self.traced_processes.values()):
+            self.flight.see_until(began_ns)
         self._symbolizer.apply_answers()
         with self._writing():
             if not self.failure:
                 self.builder.flush()
+                if self.builder.is_segment_full:
+                    for traced in self.traced_processes.values():
+                        traced.empty_ring()
+                    self.builder.seal()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

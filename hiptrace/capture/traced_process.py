@@ -54,7 +54,6 @@ class TracedProcess:
         self._dropped = self._drop_counts()
         self.ring.arm(self._options)
         self._paused_ns = now_ns if header["paused"] else None
-        self.decoder.is_sampled = bool(header["overhead_ppm"])
         self.is_armed = True
         if self.ring.has_joined and any(
             header[name] for name in ("paused", "no_timing", "overhead_ppm", "filters")
@@ -76,11 +75,13 @@ class TracedProcess:
     def is_behind(self) -> bool:
         return bool(self._undecoded) or not 0 <= self.ring.backlog < BATCH_RECORDS
 
-    def drain(self, *, is_last: bool = False) -> None:
-        """Empties the ring, which is quick, and decodes a piece of what came out of it.
+    @property
+    def has_died(self) -> bool:
+        """Of one that has ended: a signal ended it, or it gave a status other than 0."""
+        return int(self.ring.header["exit_status"]) != layout.EXITED
 
-        So a burst that is slow to decode, such as one of ranges that all have new names, waits in our memory.
-        """
+    def empty_ring(self, *, is_last: bool = False) -> None:
+        """It is quick, so a burst that is slow to decode, as new names are, waits in our memory."""
         if not self.is_armed or self.is_corrupt:
             return
         try:
@@ -89,6 +90,11 @@ class TracedProcess:
                 self._undecoded += self.ring.take(is_last=is_last).split(BATCH_RECORDS // 2)
         except CorruptRingError:
             self.give_up()
+
+    def drain(self, *, is_last: bool = False) -> None:
+        """Empties the ring, and decodes a piece of what came out of it."""
+        self.empty_ring(is_last=is_last)
+        if not self.is_armed or self.is_corrupt:
             return
         for _ in range(len(self._undecoded) if is_last else 1):
             batch = self._undecoded.popleft()

@@ -46,6 +46,7 @@ def command(request: Request, pids: tuple[int, ...], children: bool, may_join: b
     from hiptrace.capture.recorder import Recorder
 
     recorder = Recorder(destination.trace, targets, request.options)
+    recording.announce_snapshots(recorder, request)
     awaited, refused = set(pids), []
 
     def announce(target: Target) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from hiptrace.cli.inputs import FILE, files_argument, progress_bar, window_options
+from hiptrace.cli.inputs import FILE, files_argument, open_files, progress_bar, window_options
+from hiptrace.cli.quantities import Moment, resolve_window
 from hiptrace.trace.errors import HiptraceError
 
 
@@ -18,7 +19,7 @@ from hiptrace.trace.errors import HiptraceError
 @window_options
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 def command(
-    files: tuple[Path, ...], output: Path, start_ns: int | None, end_ns: int | None, force: bool
+    files: tuple[Path, ...], output: Path, start: Moment | None, end: Moment | None, force: bool
 ) -> None:
     """\b
       hiptrace export app.hiptrace -o app.json.gz
@@ -31,10 +32,10 @@ def command(
       .json, .json.gz  Chrome trace JSON, for Perfetto, HTA and TraceLens
       .csv             rocprofv3's kernel trace: the timed kernels only
       .parquet         a row for each event, for DuckDB, Polars and Spark
+      .hiptrace        a trace: a slice, several joined, or another tool's
     """
     from hiptrace.cli.tables import printable
     from hiptrace.formats.export.files import check_target, export
-    from hiptrace.formats.export.source import Source
 
     check_target(output, force=force)
     if output.resolve() in {file.resolve() for file in files}:
@@ -43,8 +44,8 @@ def command(
         if signal.getsignal(ending) == signal.SIG_DFL:
             # Unwinding removes the unfinished file.
             signal.signal(ending, lambda number, frame: sys.exit(128 + number))
-    with progress_bar("Reading") as progress:
-        source = Source.open(files, progress)
+    source = open_files(files)
+    start_ns, end_ns = resolve_window(source.catalog, start, end)
     with progress_bar("Writing") as progress:
         written = export(source, output, progress=progress, start_ns=start_ns, end_ns=end_ns, force=force)
     remarks = [note.text for note in source.catalog.notes]

@@ -14,6 +14,7 @@ from hiptrace.cli.documents import plain, write_json
 from hiptrace.cli.idle import idle_record, idle_table
 from hiptrace.cli.summary import trace_caveats
 from hiptrace.cli.tables import line, printable, show, width_of
+from hiptrace.report.clock import TimeSpeller
 from hiptrace.trace.model import Trace
 
 _WIDEST_PROSE = 100
@@ -25,7 +26,7 @@ def print_json(trace: Trace, advice: Advice) -> None:
     write_json(plain(advice) | {"idle": idle, "notes": notes})
 
 
-def print_text(trace: Trace, advice: Advice) -> None:
+def print_text(trace: Trace, advice: Advice, when: TimeSpeller) -> None:
     console = Console()
     width = width_of(console)
     if not advice.span_ns:
@@ -35,7 +36,7 @@ def print_text(trace: Trace, advice: Advice) -> None:
         share = percent(idle_ns / advice.span_ns)
         idle = "Idle" if advice.complete else "Idle or not timed"
         lines = [line(f"{idle} for {duration(idle_ns)} of {duration(advice.span_ns)} of GPU time ({share}).")]
-        lines += idle_table(advice.idle, advice.span_ns, width)
+        lines += idle_table(advice.idle, advice.span_ns, width, when)
         for number, finding in enumerate(advice.findings, 1):
             lines += _finding_lines(number, finding, width)
         if not advice.findings:
@@ -43,7 +44,7 @@ def print_text(trace: Trace, advice: Advice) -> None:
                 line(),
                 line(f"No repeated fault with {LEAST_SHARE:.0%} of the time at stake was found."),
             ]
-    show(console, lines + trace_caveats(trace))
+    show(console, lines + trace_caveats(trace, is_complete=advice.complete))
 
 
 def _finding_lines(number: int, finding: Finding, width: int | None) -> Iterator[Text]:

@@ -10,9 +10,10 @@ from rich.text import Text
 from hiptrace.analysis.core.units import count, duration, percent
 from hiptrace.analysis.idle.gaps import Idle
 from hiptrace.cli.tables import line, table
+from hiptrace.report.clock import TimeSpeller
 
 
-def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None) -> list[Text]:
+def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None, when: TimeSpeller) -> list[Text]:
     rows = [
         [
             idle.cause.label,
@@ -20,7 +21,7 @@ def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None) -> list[
             duration(idle.total_ns),
             count(idle.gaps),
             duration(idle.longest_ns),
-            duration(idle.longest_at_ns),
+            when(idle.longest_at_ns),
         ]
         for idle in causes
     ]

@@ -11,11 +11,12 @@ from hiptrace.trace.errors import HiptraceError
 COMMANDS = {
     "run": "Trace a program from its start.",
     "attach": "Trace processes that are already running.",
+    "save": "Save a snapshot of a recording that runs with --keep.",
     "view": "Open the timeline viewer.",
     "stats": "Show where the time went.",
     "advise": "Rank what to change by the time at stake.",
     "diff": "Compare the kernels of two traces.",
-    "export": "Convert traces to JSON, CSV or Parquet.",
+    "export": "Convert traces to JSON, CSV or Parquet, or cut a part out.",
     "inspect": "List the GPU code in a binary without running it.",
     "ps": "List the processes that have a GPU runtime loaded.",
     "doctor": "Check that this machine can trace, and say how to mend it.",

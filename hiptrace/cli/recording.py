@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -19,13 +20,12 @@ import click
 
 from hiptrace.capture.options import Options
 from hiptrace.capture.output_file import OutputFile, check_replaceable, expand
+from hiptrace.cli.quantities import parse_keep, parse_rules
 
 if TYPE_CHECKING:
     from hiptrace.capture.recorder import Recorder
 
 _EXPORTED_SUFFIXES = (".json", ".json.gz", ".csv", ".parquet")
-# Reading more than this back for the full summary would make the end of a recording slow.
-_MAX_SUMMARISED_EVENTS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,35 @@ def recording_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="PERCENT",
         help="Time only as many launches as slow the program by this much, and estimate the totals.",
     )
+    @click.option(
+        "--keep",
+        callback=parse_keep,
+        metavar="TIME|SIZE",
+        help="Keep only the newest part, such as 30s or 200MB, and the totals of the whole run.",
+    )
+    @click.option(
+        "--save-when",
+        multiple=True,
+        callback=parse_rules,
+        metavar="CONDITION",
+        help="With --keep, save a snapshot on 'range:step>5x', 'kernel>20ms', 'wait>1s' or 'stall>10s'.",
+    )
+    @click.option(
+        "--max-snapshots",
+        type=click.IntRange(0),
+        default=Options.max_snapshots,
+        show_default=True,
+        metavar="N",
+        help="Save no more than these.",
+    )
     @functools.wraps(command)
     def with_request(**given: Any) -> None:
         options = Options(**{field.name: given.pop(field.name) for field in dataclasses.fields(Options)})
         request = Request(options, *(given.pop(name) for name in ("output", "force", "gui", "quiet")))
+        if options.save_when and not options.keep:
+            raise click.UsageError(
+                "--save-when needs --keep, which says how much a snapshot holds. Add --keep 30s."
+            )
         if request.gui:
             from hiptrace.gui.preflight import check_qt
 
@@ -140,14 +165,24 @@ def say(text: str) -> None:
     click.echo(f"hiptrace: {text}", err=True)
 
 
+def announce_snapshots(recorder: Recorder, request: Request) -> None:
+    from hiptrace.cli.tables import printable
+
+    def tell(text: str) -> None:
+        with contextlib.suppress(OSError):
+            say(printable(text))
+
+    if recorder.flight and not request.quiet:
+        recorder.flight.say = tell
+
+
 def conclude(recorder: Recorder, destination: Destination, request: Request) -> None:
     """Prints the summary and makes the export."""
     from rich.console import Console
 
-    from hiptrace.cli.live import totals_lines
-    from hiptrace.cli.summary import print_summary
+    from hiptrace.analysis.stats.summary import summary_of
+    from hiptrace.cli.summary import summary_lines
     from hiptrace.cli.tables import show, width_of
-    from hiptrace.trace.reader import read_trace
 
     path, console = destination.trace.path, Console(stderr=True)
     if recorder.failure:
@@ -156,22 +191,20 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
             "go on. What was written before can be read. Free some space, or name another file with -o."
         )
         return
-    if not request.quiet and recorder.builder.event_count > _MAX_SUMMARISED_EVENTS:
-        show(console, totals_lines(recorder.builder, width_of(console), is_final=True))
-    elif not request.quiet:
-        print_summary(read_trace(path), console)
+    if not request.quiet:
+        summary = summary_of(recorder.builder.catalog, recorder.builder.totals())
+        show(console, summary_lines(summary, width_of(console)))
     if destination.export_path:
-        from hiptrace.cli.inputs import progress_bar
+        from hiptrace.cli.inputs import open_files, progress_bar
         from hiptrace.formats.export.files import export
 
         with progress_bar("Exporting") as progress:
-            export(read_trace(path), destination.export_path, progress=progress, force=request.force)
+            export(open_files([path]), destination.export_path, progress=progress, force=request.force)
         if not request.gui:
             path.unlink()
         path = destination.export_path
     if not request.quiet:
-        verbs = ("view", "stats" if recorder.builder.event_count > _MAX_SUMMARISED_EVENTS else "advise")
-        commands = " or ".join(f"`hiptrace {verb} {shlex.quote(str(path))}`" for verb in verbs)
+        commands = " or ".join(f"`hiptrace {verb} {shlex.quote(str(path))}`" for verb in ("view", "advise"))
         say(f"wrote {path}." + (f" Next: {commands}" if recorder.builder.event_count else ""))
 
 

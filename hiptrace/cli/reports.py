@@ -9,13 +9,15 @@ from rich.console import Console
 
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.analysis.core.units import duration
-from hiptrace.analysis.idle.gaps import Idle, find_gaps, idle_by_cause
+from hiptrace.analysis.idle.gaps import Idle, idle_by_gpu, merged_idle
+from hiptrace.analysis.stats import groups
 from hiptrace.analysis.stats.figures import KernelStats, labels
-from hiptrace.analysis.stats.groups import ShapeStats, group_stats, row_type
+from hiptrace.analysis.stats.gathering import is_all_timed
+from hiptrace.analysis.stats.groups import ShapeStats, row_type
 from hiptrace.analysis.stats.summary import summarise
-from hiptrace.analysis.stats.usage import device_times, is_complete
 from hiptrace.cli.documents import plain, write_csv, write_json
 from hiptrace.cli.idle import idle_record, idle_table
+from hiptrace.cli.inputs import progress_bar
 from hiptrace.cli.summary import (
     SPREAD,
     TOP_ROWS,
@@ -27,8 +29,10 @@ from hiptrace.cli.summary import (
     trace_caveats,
 )
 from hiptrace.cli.tables import line, show, width_of
+from hiptrace.report import caveats
+from hiptrace.report.clock import TimeSpeller
 from hiptrace.report.groupings import GROUPINGS
-from hiptrace.trace.model import Trace
+from hiptrace.trace.source import Source
 
 __all__ = ["TOP_ROWS", "grouped", "idle", "summary"]
 
@@ -40,20 +44,23 @@ _PERCENTILES: Columns = {
 }
 
 
-def summary(trace: Trace, selection: Selection, form: str, top: int | None) -> None:
-    found = summarise(trace, selection)
+def summary(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
+    with progress_bar("Reading") as progress:
+        found = summarise(source, selection, progress)
     if form == "json":
         write_json(dataclasses.replace(found, kernels=found.kernels[:top]))
         return
     console = Console()
     lines = [] if found.kernels or selection == EVERYTHING else [line(_nothing("kernel", selection)), line()]
-    show(console, lines + summary_lines(found, width_of(console), top))
+    show(console, lines + summary_lines(found, width_of(console), top, when))
 
 
-def grouped(trace: Trace, by: str, selection: Selection, form: str, top: int | None) -> None:
-    rows = group_stats(trace, by, selection)
+def grouped(source: Source, by: str, selection: Selection, form: str, top: int | None) -> None:
+    with progress_bar("Reading") as progress:
+        rows, percentile_error = groups.grouped(source, by, selection, progress)
+    trace, is_complete = source.catalog, is_all_timed(source)
     if form == "json":
-        flags = {"modelled": trace.modelled, "complete": is_complete(trace)}
+        flags = {"modelled": trace.modelled, "complete": is_complete, "percentile_error": percentile_error}
         write_json({"by": by, **flags, "rows": rows[:top], "notes": [note.text for note in trace.notes]})
     elif form == "csv":
         columns = [each.name for each in dataclasses.fields(row_type(by)) if each.name != "name_index"]
@@ -70,24 +77,26 @@ def grouped(trace: Trace, by: str, selection: Selection, form: str, top: int | N
         if by == "shape":
             names = [f"{row.shape} {row.name}" for row in cast(list[ShapeStats], rows)]
         lines = stats_table(title, names, rows, more, width_of(console), top)
-        show(
-            console, (lines if rows else [line(_nothing(grouping.subject, selection))]) + trace_caveats(trace)
-        )
+        lines = lines if rows else [line(_nothing(grouping.subject, selection))]
+        lines += [line(text, "yellow") for text in caveats.of_percentiles(percentile_error)]
+        show(console, lines + trace_caveats(trace, is_complete=is_complete))
 
 
-def idle(trace: Trace, selection: Selection, form: str, top: int | None) -> None:
-    devices, gaps, (from_ns, to_ns) = device_times(trace, selection), find_gaps(trace), selection.window
+def idle(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
+    with progress_bar("Reading") as progress:
+        idle_of, found = idle_by_gpu(source, selection, progress), summarise(source, selection)
+    trace, devices = source.catalog, found.devices
     if form == "text":
-        console, causes = Console(), idle_by_cause(*gaps.values(), from_ns=from_ns, to_ns=to_ns)
+        console, causes = Console(), merged_idle(each for parts in idle_of.values() for each in parts)
         lines = [*device_lines(devices, top)] or [line(_nothing("timed GPU work", selection))]
         if causes:
-            lines += [line(), *idle_table(causes, sum(each.span_ns for each in devices), width_of(console))]
-        show(console, lines + trace_caveats(trace))
+            lines += [
+                line(),
+                *idle_table(causes, sum(each.span_ns for each in devices), width_of(console), when),
+            ]
+        show(console, lines + trace_caveats(trace, is_complete=found.complete))
         return
-    records = [
-        [idle_record(each) for each in idle_by_cause(gaps[device.device], from_ns=from_ns, to_ns=to_ns)]
-        for device in devices
-    ]
+    records = [[idle_record(each) for each in idle_of.get(device.device, [])] for device in devices]
     pairs = list(zip(devices, records, strict=True))[:top]
     if form == "json":
         rows = [plain(device) | {"idle": causes} for device, causes in pairs]

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from hiptrace.capture.launch.targets import Targets
     from hiptrace.capture.recorder import Recorder
 
-_RETURNED, _WAS_ENDED = b"r", b"e"
+_RETURNED, _DIED, _WAS_ASKED_TO_END = b"r", b"d", b"e"
 _DAEMON_START_S, _SILENT_WAIT_S = 10, 0.5
 _LOOKUP_WAIT_S = 1.0
 _PATIENCE_S = 2.0
@@ -72,7 +72,8 @@ def command(request: Request, command: tuple[str, ...]) -> None:
     status = relay.run(lambda: os.kill(recorder_pid, STOP_SIGNAL))
     relay.close()
     with contextlib.suppress(BrokenPipeError):
-        os.write(lifeline, _RETURNED if os.WIFEXITED(status) and not relay.was_asked_to_end else _WAS_ENDED)
+        ending = _RETURNED if os.WIFEXITED(status) else _DIED
+        os.write(lifeline, _WAS_ASKED_TO_END if relay.was_asked_to_end else ending)
     _await_recorder(recorder_pid)
     end_as(status)
 
@@ -109,6 +110,7 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
     from hiptrace.capture.recorder import Recorder
 
     recorder = Recorder(destination.trace, targets, request.options)
+    recording.announce_snapshots(recorder, request)
     if request.gui:
         recording.open_viewer(destination.trace.path)
 
@@ -121,7 +123,10 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
 
     is_on = record_while(lambda: True)
     has_program_ended = bool(select.select([news], [], [], 0)[0])
-    if is_on and os.read(news, 1) == _RETURNED:
+    ending = os.read(news, 1) if is_on else b""
+    if recorder.flight:
+        recorder.flight.expects_deaths = ending == _WAS_ASKED_TO_END
+    if ending == _RETURNED:
         record_while(_Daemons(recorder, targets, request.quiet).are_awaited)
     if survivors := [str(each) for each in recorder.traced_processes if processes.is_alive(each)]:
         recorder.builder.note(f"Still running when the recording ended: {', '.join(survivors)}.")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from hiptrace.cli.inputs import files_argument, load_files, window_options
+from hiptrace.cli.inputs import files_argument, open_files, wall_clock_option, window_options
+from hiptrace.cli.quantities import Moment, resolve_window
 from hiptrace.report.groupings import GROUPINGS
 
 
@@ -27,15 +28,17 @@ from hiptrace.report.groupings import GROUPINGS
     type=click.IntRange(0),
     help="Rows to show, or 0 for all. [default: 20 in text, else all]",
 )
+@wall_clock_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
 def command(
     files: tuple[Path, ...],
     by: str | None,
-    start_ns: int | None,
-    end_ns: int | None,
+    start: Moment | None,
+    end: Moment | None,
     kernel: str | None,
     top: int | None,
+    wall_clock: bool,
     as_json: bool,
     as_csv: bool,
 ) -> None:
@@ -53,14 +56,16 @@ def command(
 
     from hiptrace.analysis.core.selection import Selection
     from hiptrace.cli import reports
+    from hiptrace.report.clock import time_speller
 
-    selection = Selection(start_ns, end_ns, kernel)
+    source = open_files(files)
+    selection = Selection(*resolve_window(source.catalog, start, end), kernel)
+    when = time_speller(source.catalog, wall_clock=wall_clock)
     form = "json" if as_json else "csv" if as_csv else "text"
     top = reports.TOP_ROWS if top is None and form == "text" else top or None
-    trace = load_files(files)
     if by == "idle":
-        reports.idle(trace, selection, form, top)
+        reports.idle(source, selection, form, top, when)
     elif by or as_csv:
-        reports.grouped(trace, by or "kernel", selection, form, top)
+        reports.grouped(source, by or "kernel", selection, form, top)
     else:
-        reports.summary(trace, selection, form, top)
+        reports.summary(source, selection, form, top, when)

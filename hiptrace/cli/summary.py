@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from hiptrace.analysis.core.units import count, duration, percent, size
 from hiptrace.analysis.stats.calls import CopyStats
 from hiptrace.analysis.stats.figures import Stats, labels
-from hiptrace.analysis.stats.summary import Accounts, Summary, Unfinished, summarise
+from hiptrace.analysis.stats.summary import Accounts, Summary, Unfinished
 from hiptrace.analysis.stats.usage import DeviceTime
-from hiptrace.cli.tables import line, show, table, width_of
+from hiptrace.cli.tables import line, table
 from hiptrace.report import caveats
+from hiptrace.report.clock import TimeSpeller
 from hiptrace.report.groupings import GROUPINGS
 from hiptrace.trace.model import Trace
 
@@ -32,10 +32,6 @@ SPREAD: Columns = {
 
 def own_columns(by: str) -> Columns:
     return {column.title: column.text for column in GROUPINGS[by].columns}
-
-
-def print_summary(trace: Trace, console: Console) -> None:
-    show(console, summary_lines(summarise(trace), width_of(console)))
 
 
 def accounts_line(accounts: Accounts) -> str:
@@ -81,13 +77,19 @@ def _total(row: Stats) -> str:
     return ("" if row.error_ns is None else "~") + duration(None if row.mean_ns is None else row.total_ns)
 
 
-def summary_lines(summary: Summary, width: int | None, top: int | None = TOP_ROWS) -> list[Text]:
+def summary_lines(
+    summary: Summary, width: int | None, top: int | None = TOP_ROWS, when: TimeSpeller = duration
+) -> list[Text]:
     sections = [
+        [
+            line(f"Snapshot at {when(each.start_ns)}: {each.reason}.", "bold")
+            for each in summary.triggers[:_LISTED]
+        ],
         stats_table("Kernel", labels(summary.kernels), summary.kernels, SPREAD, width, top),
         _copy_table(summary.copies, width),
         [*device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
         [line(text) for text in _activity(summary)],
-        [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary)],
+        [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary, when)],
         [line(text, "yellow") for text in caveats.of_summary(summary)],
     ]
     return [each for section in sections if section for each in (line(), *section)][1:]
@@ -146,13 +148,13 @@ def _activity(summary: Summary) -> Iterator[str]:
     )
 
 
-def _unfinished(each: Unfinished) -> str:
+def _unfinished(each: Unfinished, when: TimeSpeller) -> str:
     site = f" from {each.site}" if each.site else ""
     behind = f", with {count(each.behind)} more behind it" if each.behind else ""
-    return f"  {each.name} on {each.where}, called at {duration(each.start_ns)}{site}{behind}"
+    return f"  {each.name} on {each.where}, called at {when(each.start_ns)}{site}{behind}"
 
 
-def _trouble(summary: Summary) -> Iterator[str]:
+def _trouble(summary: Summary, when: TimeSpeller) -> Iterator[str]:
     failures = [
         f"  {each.error}: {count(each.calls)} {each.call}"
         + (f" of {each.kernel}" if each.kernel else "")
@@ -162,15 +164,15 @@ def _trouble(summary: Summary) -> Iterator[str]:
     for title, texts in (
         (
             "In flight at the end (the oldest on each stream):",
-            [_unfinished(each) for each in summary.in_flight],
+            [_unfinished(each, when) for each in summary.in_flight],
         ),
-        ("Calls that had not returned:", [_unfinished(each) for each in summary.open_calls]),
+        ("Calls that had not returned:", [_unfinished(each, when) for each in summary.open_calls]),
         ("Failed calls:", failures),
     ):
         if texts:
             yield from (title, *_some(texts))
 
 
-def trace_caveats(trace: Trace) -> list[Text]:
-    lines = [line(text, "yellow") for text in caveats.of_trace(trace)]
+def trace_caveats(trace: Trace, *, is_complete: bool) -> list[Text]:
+    lines = [line(text, "yellow") for text in caveats.of_trace(trace, is_complete=is_complete)]
     return [line(), *lines] if lines else []

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from hiptrace.cli.inputs import FILE, window_options
+from hiptrace.cli.inputs import FILE, open_files, window_options
+from hiptrace.cli.quantities import Moment, resolve_window
 from hiptrace.trace.errors import HiptraceError
 
 _SMALLEST, _LARGEST = (1000, 600), (8192, 8192)
@@ -40,8 +41,8 @@ def _size(ctx: click.Context, option: click.Parameter, text: str) -> tuple[int, 
 @click.option("--recorder", type=click.IntRange(min=1), hidden=True)
 def command(
     files: tuple[Path, ...],
-    start_ns: int | None,
-    end_ns: int | None,
+    start: Moment | None,
+    end: Moment | None,
     baseline: Path | None,
     screenshot: Path | None,
     size: tuple[int, int],
@@ -69,6 +70,10 @@ def command(
     check_qt(need_display=screenshot is None)
 
     from hiptrace.gui import app
+    from hiptrace.trace.model import Trace
+
+    needs_clock = files and any(not isinstance(each, int | None) for each in (start, end))
+    start_ns, end_ns = resolve_window(open_files(files).catalog if needs_clock else Trace(), start, end)
 
     if screenshot is None:
         app.show(files, (start_ns, end_ns), baseline, recorder)

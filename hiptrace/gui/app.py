@@ -39,7 +39,7 @@ def show(
     window = Window(QSettings("hiptrace", "viewer"))
     if files:
         recorder = None if recorder_pid is None else RecorderProcess(files[0], recorder_pid)
-        window.open(files, recorder, then=lambda: _prepare(window, times_ns, baseline))
+        window.open(files, recorder, then=lambda: _prepare(window, times_ns, baseline), times_ns=times_ns)
     window.show()
     app.exec()
     window.finish_jobs()
@@ -63,7 +63,7 @@ def screenshot(
         window = Window(settings)
         window.jobs.failed.connect(lambda doing, reason: failures.append(reason))
         window.resize(*size)
-        window.open(files, then=lambda: _prepare(window, times_ns, baseline))
+        window.open(files, then=lambda: _prepare(window, times_ns, baseline), times_ns=times_ns)
         window.show()
         while window.jobs.running:
             app.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)

@@ -38,6 +38,7 @@ _KEYS = {
         ("Shift+drag", "Pan; also right-drag and Shift+wheel"),
         ("F", "Centre the selection; again to fit it"),
         ("0", "Show the whole trace"),
+        ("T", "Show the time of day on the ruler"),
         ("Space", "Pause or follow a live trace"),
     ),
     "Selecting": (
@@ -153,6 +154,7 @@ class Commands:
         self._add(menu, "&Quit", "Ctrl+Q", window.close)
 
     def _add_view_menu(self, menu: QMenu) -> None:
+        self._on_trace(menu, "Time of &day on the ruler", "T", lambda w: w.state.toggle_time_of_day())
         self._zooms = [
             self._on_trace(menu, "Zoom &in\tW", "", lambda w: w.state.zoom(0.5), "zoom-in"),
             self._on_trace(menu, "Zoom &out\tS", "", lambda w: w.state.zoom(2), "zoom-out"),

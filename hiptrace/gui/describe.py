@@ -18,6 +18,7 @@ from hiptrace.gui.index.lanes import ON_GPU, LaneKey, Pick, Role
 from hiptrace.gui.text import duration
 from hiptrace.gui.ticks import exact
 from hiptrace.gui.viewport import Span
+from hiptrace.report.clock import time_of_day
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import HostMemory, Kind, Method, Status, Trace
 
@@ -178,6 +179,8 @@ def _times(document: Document, pick: Pick, row: int, op: Any) -> Iterator[Field]
         label = "Call took" if op["kind"] in GPU_KINDS and not on_gpu else "Duration"
         yield Field(label, f"open for {duration(span.length_ns)}" if is_open else exact(span.length_ns), True)
     yield Field("Start", exact(span.start_ns), is_brief=op["kind"] == Kind.MARK)
+    if trace.origin_unix_ns:
+        yield Field("Time of day", time_of_day(trace, span.start_ns), is_long=True, is_copyable=True)
     call_ns = int(events.call_end_ns[row] - events.call_start_ns[row])
     if pick.key.role == Role.PROJECTED:
         yield Field("On the host", exact(call_ns), is_brief=True, row=row)

@@ -15,6 +15,7 @@ from hiptrace.trace.model import Kind
 _LIVE_SPAN_NS = 5 * 10**9
 # In a shorter span the delay of the recording would push the newest events off the screen.
 _CLOCK_FOLLOWED_FROM_NS = 10**9
+_AROUND_MOMENT_NS = 10**8
 _LIVE_EDGE_SHARE = 0.98
 _SMALLEST_REVEALED_SHARE, _REVEALED_SHARE = 0.003, 0.08
 
@@ -34,12 +35,21 @@ class ViewState(QObject):
         self.is_following = document.is_growing
         self.selection: Pick | None = None
         self.range: Span | None = None
-        self.is_dragging_range = False
+        self.is_dragging_range = self.shows_time_of_day = False
         self.highlight: Matcher | None = None
         self.highlight_lanes: EventLanes | None = None
         self.span = self.bounds
         if self.is_following:
             self._follow(_LIVE_SPAN_NS)
+        elif triggers := document.trace.triggers:
+            self.range = (
+                Span.between(triggers[0].start_ns, triggers[0].end_ns)
+                if triggers[0].end_ns > triggers[0].start_ns
+                else None
+            )
+            moment_ns = triggers[0].start_ns
+            around = self.range or Span(moment_ns - _AROUND_MOMENT_NS, moment_ns + _AROUND_MOMENT_NS)
+            self.span = around.zoomed(3).inside(self.bounds)
 
     @property
     def bounds(self) -> Span:
@@ -103,6 +113,10 @@ class ViewState(QObject):
         if (span, is_dragging) != (self.range, self.is_dragging_range):
             self.range, self.is_dragging_range = span, is_dragging
             self.range_changed.emit()
+
+    def toggle_time_of_day(self) -> None:
+        self.shows_time_of_day = not self.shows_time_of_day and bool(self.document.trace.origin_unix_ns)
+        self.span_changed.emit()
 
     def set_highlight(self, matcher: Matcher | None, lanes: EventLanes | None = None) -> None:
         self.highlight, self.highlight_lanes = matcher, lanes

@@ -16,6 +16,7 @@ from hiptrace.gui.activity import Activity
 from hiptrace.gui.commands import Commands
 from hiptrace.gui.document import Document
 from hiptrace.gui.jobs import Jobs
+from hiptrace.gui.pages import Times
 from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.gui.search_bar import SearchBar
 from hiptrace.gui.text import ElidedLabel
@@ -34,6 +35,7 @@ _EXPORT_FILTERS = {
     "Compressed JSON (*.json.gz)": ".json.gz",
     "Kernel CSV (*.csv)": ".csv",
     "Parquet (*.parquet)": ".parquet",
+    "Trace (*.hiptrace)": ".hiptrace",
 }
 
 
@@ -88,6 +90,7 @@ class Window(QMainWindow):
         paths: Sequence[Path],
         recorder: RecorderProcess | None = None,
         then: Callable[[], None] | None = None,
+        times_ns: Times = (None, None),
     ) -> None:
         """With a recorder, it first waits for that to begin its file."""
         if not self._drop_trace():
@@ -96,7 +99,7 @@ class Window(QMainWindow):
         def work(progress: Progress) -> Document:
             if recorder:
                 recorder.wait_for_beginning(progress)
-            return Document(paths, progress)
+            return Document(paths, progress, times_ns)
 
         self._starting = recorder
         self.pages.setCurrentWidget(self.opening)
@@ -227,6 +230,9 @@ class Window(QMainWindow):
         workspace.is_split_chosen = self._settings.contains("rows")
         workspace.status_changed.connect(self.status.set_text)
         workspace.recording_ended.connect(self.commands.update)
+        workspace.outgrown.connect(lambda: self._reopen(workspace))
+        if workspace.run_strip:
+            workspace.run_strip.start_chosen.connect(lambda start_ns: self._reopen(workspace, start_ns))
         workspace.state.following_changed.connect(self.commands.update)
         workspace.highlighter.counted.connect(self._show_matches)
         workspace.breakdown.name_chosen.connect(self.search.field.setText)
@@ -243,6 +249,13 @@ class Window(QMainWindow):
         workspace.analyse()
         if then:
             then()
+
+    def _reopen(self, workspace: Workspace, start_ns: int | None = None) -> None:
+        recorder, workspace.recorder = (
+            workspace.recorder,
+            None,
+        )  # Or the user would be asked about stopping it.
+        self.open(workspace.document.paths, recorder, times_ns=(start_ns, None))
 
     def _show_matches(self, count: int | None) -> None:
         matcher = self.workspace.state.highlight if self.workspace else None

@@ -37,6 +37,7 @@ from hiptrace.gui.panels.summary import describe_summary, notices, status_line
 from hiptrace.gui.recorder import RecorderProcess
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import ElidedLabel, duration, icon_button
+from hiptrace.gui.timeline.run_strip import RunStrip
 from hiptrace.gui.timeline.widget import Timeline
 from hiptrace.trace.model import Progress
 
@@ -51,6 +52,7 @@ _INDEXED_FROM_EVENTS = 500_000
 class Workspace(QWidget):
     status_changed = Signal(str)
     recording_ended = Signal()
+    outgrown = Signal()
 
     def __init__(self, document: Document, jobs: Jobs, recorder: RecorderProcess | None) -> None:
         super().__init__()
@@ -58,6 +60,7 @@ class Workspace(QWidget):
         state = self.state = ViewState(document, self)
         self.highlighter = Highlighter(state, jobs, self)
         self.timeline = Timeline(state)
+        self.run_strip = document.page and RunStrip(document.page)
         self.kernels, self.findings = KernelsPanel(state, jobs), FindingsPanel(state, jobs)
         self.idle, self.breakdown = IdlePanel(state, jobs), BreakdownPanel(state, jobs)
         self.comparison, self.durations = ComparisonPanel(state, jobs), DurationsPanel(state, jobs)
@@ -72,6 +75,7 @@ class Workspace(QWidget):
         self._notices: list[str] = []
         self._lay_out()
         self._connect()
+        self._show_range()
         self._is_stale, self._rests_until = False, 0.0
         self._steps: list[Job] = []
         self._poller = QTimer(self, interval=_POLL_MS, timerType=Qt.TimerType.PreciseTimer)
@@ -93,6 +97,9 @@ class Workspace(QWidget):
             self._poller.stop()
             self.recording_ended.emit()
             self.analyse()
+        elif self.document.is_outgrown and self.state.is_following:
+            self._poller.stop()
+            self.outgrown.emit()
         elif self._is_stale and time.monotonic() > self._rests_until and not self._jobs.running:
             self.analyse()
 
@@ -164,6 +171,8 @@ class Workspace(QWidget):
         box.setContentsMargins(0, 0, 0, 0)
         box.setSpacing(0)
         box.addWidget(self._notice_bar)
+        if self.run_strip:
+            box.addWidget(self.run_strip)
         box.addWidget(self.rows, 1)
         self.setFocusProxy(self.timeline)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from hiptrace.analysis.core.units import count, duration, percent
 from hiptrace.analysis.stats.summary import Graphs, Summary
-from hiptrace.analysis.stats.usage import is_complete
 from hiptrace.trace.model import Trace
 
 MODELLED = "Times are modelled by a virtual GPU, not measured on hardware."
@@ -28,18 +27,24 @@ def of_summary(summary: Summary) -> Iterator[str]:
         yield f"Adjusted to follow their launch and their stream's order: {adjusted}."
     if summary.upper_bounds:
         yield f"Upper bounds, which may include time on the host: {count(summary.upper_bounds, 'duration')}."
+    yield from of_percentiles(summary.percentile_error)
     if summary.modelled:
         yield MODELLED
     yield from summary.notes
 
 
-def of_trace(trace: Trace) -> Iterator[str]:
+def of_trace(trace: Trace, *, is_complete: bool) -> Iterator[str]:
     """For any view that is not the summary."""
-    if not is_complete(trace):
+    if not is_complete:
         yield f"{INCOMPLETE}: see `hiptrace stats`."
     if trace.modelled:
         yield MODELLED
     yield from (note.text for note in trace.notes)
+
+
+def of_percentiles(error: float) -> Iterator[str]:
+    if error:
+        yield f"The trace is long, so medians and percentiles are rounded, by at most {error:.2%}."
 
 
 def graph_time(graphs: Graphs) -> str:

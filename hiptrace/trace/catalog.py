@@ -132,6 +132,23 @@ class Hole:
 
 
 @dataclass(frozen=True, slots=True)
+class Clock:
+    """The wall clock at a time of the trace. There is a row for each time that it was set or jumped."""
+
+    time_ns: int
+    unix_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """What set off a snapshot, and when."""
+
+    reason: str
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True, slots=True)
 class Note:
     """A sentence that every summary of the trace shows, such as why it is empty."""
 
@@ -146,7 +163,7 @@ Row = TypeVar("Row", bound="DataclassInstance")
 
 
 class Rows(list[Row], Generic[Row]):
-    """A table that can find an equal row, and remembers what a writer has yet to store."""
+    """A table that can find an equal row, and remembers which rows were replaced, for a writer or a merge."""
 
     def __init__(self, rows: Iterable[Row] = ()) -> None:
         super().__init__(rows)
@@ -189,6 +206,8 @@ class Catalog:
     sites: Rows[Site] = field(default_factory=Rows)
     resources: Rows[Resources] = field(default_factory=Rows)
     holes: Rows[Hole] = field(default_factory=Rows)
+    clocks: Rows[Clock] = field(default_factory=Rows)
+    triggers: Rows[Trigger] = field(default_factory=Rows)
     notes: Rows[Note] = field(default_factory=Rows)
 
     def gpu_of_devices(self) -> list[int]:
@@ -219,6 +238,8 @@ ROW_TYPES: dict[str, Any] = {
     "sites": Site,
     "resources": Resources,
     "holes": Hole,
+    "clocks": Clock,
+    "triggers": Trigger,
     "notes": Note,
 }
 
@@ -233,6 +254,8 @@ REFERENCES = {
     "error": "names",
 }
 """For each integer field that holds an index, here or in an op, the table that it points into."""
+
+TIME_FIELDS = {"holes": ("start_ns", "end_ns"), "clocks": ("time_ns",), "triggers": ("start_ns", "end_ns")}
 
 
 def reference_fields(table: str) -> list[str]:

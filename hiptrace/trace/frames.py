@@ -16,8 +16,9 @@ if TYPE_CHECKING:  # A recording writes its header long before Arrow has been im
     import pyarrow as pa
 
 MAGIC = b"HIPTRACE"
-VERSION = 1
-HEADER = struct.Struct("<8sIq")  # magic, version, origin_unix_ns
+VERSION = 2
+HEADER = struct.Struct("<8sIqQ")  # magic, version, origin_unix_ns, offset of the latest checkpoint
+VERSION_1_HEADER_BYTES = 20  # It has no checkpoints.
 FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, checksum
 MAX_ROWS = 1 << 17
 MAX_UNPACKED_BYTES = 1 << 30
@@ -26,7 +27,7 @@ STOP_SIGNAL = signal.SIGRTMAX
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-class DamagedFrameError(Exception):
+class DamagedFrameError(ValueError):
     pass
 
 
@@ -38,6 +39,10 @@ class Frame:
     unpacked_bytes: int
     checksum: int
     offset: int
+
+    @property
+    def start(self) -> int:
+        return self.offset - FRAME.size
 
     @property
     def end(self) -> int:
@@ -62,7 +67,7 @@ def begin(fd: int, origin_unix_ns: int) -> None:
     """Makes an empty file a trace that is being written. It may be called again before the first frame."""
     Presence.WRITER.announce(fd)
     os.lseek(fd, 0, os.SEEK_SET)
-    os.write(fd, HEADER.pack(MAGIC, VERSION, origin_unix_ns))
+    os.write(fd, HEADER.pack(MAGIC, VERSION, origin_unix_ns, 0))
 
 
 def _checksum(table: str, packed: bytes) -> int:
@@ -83,9 +88,9 @@ def pack(table: str, batch: pa.RecordBatch) -> bytes:
     )
 
 
-def scan(fd: int, offset: int) -> Iterator[Frame]:
+def scan(fd: int, offset: int, end: int | None = None) -> Iterator[Frame]:
     """The whole frames from offset on. A frame that is cut short or senseless ends the scan."""
-    size = os.fstat(fd).st_size
+    size = os.fstat(fd).st_size if end is None else end
     while offset + FRAME.size <= size:
         table, *sizes = FRAME.unpack(os.pread(fd, FRAME.size, offset))
         rows, packed_bytes, unpacked_bytes, checksum = sizes

@@ -3,75 +3,113 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Hole, reference_fields
-from hiptrace.trace.model import OP_REFERENCES, Events, Trace
+from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, TIME_FIELDS, reference_fields
+from hiptrace.trace.model import OP, OP_REFERENCES, Events, Trace, blank_ops
+
+_HASH_FACTORS = np.random.default_rng().integers(2**63, size=OP.itemsize // 4, dtype=np.uint64) * 2 + 1
+
+
+def op_hashes(ops: NDArray[np.void]) -> NDArray[np.uint64]:
+    """Equal for equal ops. The factors are random, so that no file can be made to collide."""
+    words = np.ascontiguousarray(ops)[:, np.newaxis].view(np.uint32)
+    hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, _HASH_FACTORS)
+    return hashes
+
+
+def common_origin_ns(traces: Iterable[Trace]) -> int:
+    return min((trace.origin_unix_ns for trace in traces if trace.origin_unix_ns), default=0)
 
 
 def merge(traces: Sequence[Trace]) -> Trace:
     """A trace with no wall-clock origin keeps its own times."""
     if len(traces) == 1:
         return traces[0]
-    origin_unix_ns = min((trace.origin_unix_ns for trace in traces if trace.origin_unix_ns), default=0)
-    whole = Trace(origin_unix_ns=origin_unix_ns, events=Events.zeros(sum(len(t.events) for t in traces)))
-    ops, first_op, first_row = [whole.ops], 0, 0
+    whole = Whole(common_origin_ns(traces))
+    events = whole.trace.events = Events.zeros(sum(len(trace.events) for trace in traces))
+    first_row = 0
     for trace in traces:
         placement = Placement(whole, trace, is_growing=False)
-        ops.append(placement.catch_up())
-        part = whole.events[first_row : first_row + len(trace.events)]
+        part = events[first_row : first_row + len(trace.events)]
         for name, values in trace.events.columns().items():
-            offset = placement.shift_ns if name.endswith("_ns") else first_op if name == "op" else 0
-            np.add(values, offset, out=getattr(part, name))
+            np.add(values, placement.shift_ns if name.endswith("_ns") else 0, out=getattr(part, name))
+        part.op[:] = whole.intern_ops(placement.moved_ops(trace.ops))[part.op]
         part.parent[part.parent != NONE] += first_row
-        first_op += len(trace.ops)
         first_row += len(part)
-    whole.ops = np.concatenate(ops)
-    return whole
+    return whole.trace
+
+
+class Whole:
+    """The trace that parts are merged into."""
+
+    def __init__(self, origin_unix_ns: int) -> None:
+        self.trace = Trace(origin_unix_ns=origin_unix_ns)
+        self._op_room = blank_ops(0)
+        self._op_of_hash: dict[int, int] = {}
+
+    def intern_ops(self, ops: NDArray[np.void]) -> NDArray[np.int32]:
+        """The index of each op, which is added unless an equal one is there."""
+        known, first = self._op_of_hash, len(self._op_of_hash)
+        indexes = np.array([known.setdefault(each, len(known)) for each in op_hashes(ops).tolist()], np.int32)
+        if len(known) > len(self._op_room):
+            self._op_room = np.concatenate([self.trace.ops, blank_ops(len(known))])
+        is_new = indexes >= first
+        self._op_room[indexes[is_new]] = ops[is_new]
+        self.trace.ops = self._op_room[: len(known)]
+        return indexes
 
 
 class Placement:
-    """Where the catalog and the ops of one part are in the whole."""
+    """Where the catalog of one part is in the whole."""
 
-    def __init__(self, whole: Trace, part: Trace, *, is_growing: bool) -> None:
-        self._whole, self._part = whole, part
-        self.shift_ns = part.origin_unix_ns - whole.origin_unix_ns if part.origin_unix_ns else 0
+    def __init__(self, whole: Whole, part: Trace, *, is_growing: bool) -> None:
+        self.whole, self._part = whole, part
+        self.shift_ns = part.origin_unix_ns - whole.trace.origin_unix_ns if part.origin_unix_ns else 0
         # A site of a growing part may yet be resolved, so it cannot share a row.
         self._shared = {"names", "resources", "notes"} | (set() if is_growing else {"sites"})
-        self._indexes: dict[str, list[int]] = {table: [] for table in ROW_TYPES}
-        self._seen: dict[str, list[Any]] = {table: [] for table in ROW_TYPES}
-        self._op_count = 0
+        self._indexes = {table: np.array([NONE], np.int32) for table in ROW_TYPES}
+        """Each ends in NONE, so that NONE maps to itself."""
+        self.catch_up()
 
-    def catch_up(self) -> NDArray[np.void]:
-        """Carries over new and amended catalog rows, and returns the new ops in the whole's terms."""
-        for table in ROW_TYPES:
-            self._catch_up_on(table)
-        ops = self._part.ops[self._op_count :].copy()
-        self._op_count += len(ops)
-        for column in OP_REFERENCES if len(ops) else []:
-            ops[column] = np.array([*self._indexes[REFERENCES[column]], NONE])[ops[column]]
+    def catch_up(self) -> None:
+        """Carries over the rows that are new or amended."""
+        for table, indexes in self._indexes.items():
+            rows, source = getattr(self.whole.trace, table), getattr(self._part, table)
+            for index in (each for each in source.amended if each < len(indexes) - 1):
+                [row] = self._moved_rows(table, [source[index]])
+                if table in self._shared:
+                    rows.rename(int(indexes[index]), row)
+                else:
+                    rows[indexes[index]] = row
+            source.amended.clear()
+            if new := self._moved_rows(table, source[len(indexes) - 1 :]):
+                added = map(rows.intern if table in self._shared else rows.add, new)
+                self._indexes[table] = np.concatenate([indexes[:-1], [*added, NONE]], dtype=np.int32)
+
+    def moved(self, field: str, indexes: Any) -> Any:
+        """Values of a field that refers to the catalog, in the whole's terms."""
+        return self._indexes[REFERENCES[field]][indexes]
+
+    def moved_ops(self, ops: NDArray[np.void]) -> NDArray[np.void]:
+        ops = ops.copy()
+        for column in OP_REFERENCES:
+            ops[column] = self.moved(column, ops[column])
         return ops
 
-    def _catch_up_on(self, table: str) -> None:
-        rows, source = getattr(self._whole, table), getattr(self._part, table)
-        indexes, seen, references = self._indexes[table], self._seen[table], reference_fields(table)
-        for index in range(len(seen) if table in self._shared else 0, len(source)):
-            row = source[index]
-            if index < len(seen) and row is seen[index]:
-                continue
-            fields = {name: self._moved(name, getattr(row, name)) for name in references}
-            if isinstance(row, Hole):
-                fields |= {"start_ns": row.start_ns + self.shift_ns, "end_ns": row.end_ns + self.shift_ns}
-            new = dataclasses.replace(row, **fields) if fields else row
-            if index < len(seen):
-                rows[indexes[index]], seen[index] = new, row
-            else:
-                indexes.append(rows.intern(new) if table in self._shared else rows.add(new))
-                seen.append(row)
-
-    def _moved(self, field: str, index: int) -> int:
-        return NONE if index == NONE else self._indexes[REFERENCES[field]][index]
+    def _moved_rows(self, table: str, rows: list[Any]) -> list[Any]:
+        references, times = reference_fields(table) if rows else [], TIME_FIELDS.get(table, ())
+        if not references and not times:
+            return rows
+        return [
+            dataclasses.replace(
+                row,
+                **{name: int(self.moved(name, getattr(row, name))) for name in references},
+                **{name: getattr(row, name) + self.shift_ns for name in times},
+            )
+            for row in rows
+        ]

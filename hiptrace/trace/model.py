@@ -14,9 +14,9 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from hiptrace.trace.catalog import NONE, REFERENCES, Catalog, Resources
+from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Catalog, Clock, Resources, Rows
 
 Progress = Callable[[float], None]
 """Told the share of some long work that is done. It cancels the work by raising."""
@@ -53,6 +53,11 @@ class Kind(IntEnum):
 def is_gpu_work(kind: NDArray[Any]) -> NDArray[np.bool_]:
     """Which of these kinds occupy a GPU. They are the first four."""
     return kind <= Kind.REPLAY.value
+
+
+def has_text(kind: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of these kinds are named by the program, and so may have another name each time."""
+    return np.isin(kind, (Kind.RANGE, Kind.MARK))
 
 
 class Status(IntEnum):
@@ -134,6 +139,7 @@ OP = np.dtype(
     ]
 )
 OP_COLUMNS: tuple[str, ...] = OP.names or ()
+LATEST_NS = 2**62
 OP_REFERENCES = [column for column in OP_COLUMNS if column in REFERENCES]
 
 
@@ -151,16 +157,18 @@ class Events:
     op: NDArray[np.int32]
     status: NDArray[np.uint8]
     method: NDArray[np.uint8]
-    parent: NDArray[np.int32]
+    parent: NDArray[Any]
+    """A row, in 32 bits. In a Piece and in a file it is an id, in 64."""
     call_start_ns: NDArray[np.int64]
     call_end_ns: NDArray[np.int64]
     gpu_start_ns: NDArray[np.int64]
     gpu_end_ns: NDArray[np.int64]
 
     @classmethod
-    def zeros(cls, count: int) -> Events:
+    def zeros(cls, count: int, parent_type: DTypeLike = np.int32) -> Events:
         """Untouched zeros take no memory, so spare room is free."""
-        return cls(*(np.zeros(count, dtype) for dtype in ("i4", "u1", "u1", "i4", "i8", "i8", "i8", "i8")))
+        types = ("i4", "u1", "u1", parent_type, "i8", "i8", "i8", "i8")
+        return cls(*(np.zeros(count, dtype) for dtype in types))
 
     @classmethod
     def blank(cls, count: int) -> Events:
@@ -170,6 +178,15 @@ class Events:
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    def with_room(self, count: int, *, used: int) -> Events:
+        """These events if they have count rows, or else more, that begin with the used ones of these."""
+        if count <= len(self):
+            return self
+        room = Events.zeros(count * 2, self.parent.dtype)
+        for name, column in room.columns().items():
+            column[:used] = getattr(self, name)[:used]
+        return room
 
     def is_open(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[np.bool_]:
         """Which are calls that have not returned, or ranges that have not ended."""
@@ -193,6 +210,11 @@ class Trace(Catalog):
     origin_unix_ns: int = 0
     """The wall-clock time from which all times count; 0 where unknown."""
 
+    def with_own_tables(self) -> Trace:
+        """A copy whose catalog stays as it is while this one's grows."""
+        tables: dict[str, Any] = {table: Rows(getattr(self, table)) for table in ROW_TYPES}
+        return dataclasses.replace(self, **tables)
+
     def column(self, name: str) -> NDArray[Any]:
         """A column of the ops, spread over the events."""
         return np.ascontiguousarray(self.ops[name]).take(self.events.op)
@@ -203,6 +225,17 @@ class Trace(Catalog):
             self.ops["device"][first_op:]
         ]
         return gpus
+
+    def unix_ns_at(self, time_ns: int) -> int:
+        clocks = [Clock(0, self.origin_unix_ns), *(each for each in self.clocks if each.time_ns <= time_ns)]
+        latest = max(clocks, key=lambda clock: clock.time_ns)
+        return latest.unix_ns + time_ns - latest.time_ns
+
+    def time_at(self, unix_ns: int) -> int:
+        """Where the wall clock was set back and showed this twice, the later time."""
+        clocks = [Clock(0, self.origin_unix_ns), *(each for each in self.clocks if each.unix_ns <= unix_ns)]
+        latest = max(clocks, key=lambda clock: clock.time_ns)
+        return latest.time_ns + unix_ns - latest.unix_ns
 
     @property
     def modelled(self) -> bool:

@@ -13,7 +13,6 @@
 #define CACHE_BITS 17
 #define CACHE_WAYS 4
 #define REGISTRY_BITS 12
-#define FIRST_ID 8192  // the ids below name the hooks
 #define MAX_TEXT_BYTES 65536
 #define TEXT_KEY (1ull << 63)  // no address has these bits
 #define KERNEL_TEXT_KEY (1ull << 62)
@@ -56,6 +55,8 @@ static uint32_t announce(uint16_t epoch, uint64_t key, Fact fact, const char *te
   pthread_mutex_lock(&lock);
   for (size_t way = CACHE_WAYS; way--;)
     if (cache[first ^ way].value >> 32 != current) slot = first ^ way;
+  for (size_t way = 0; way < CACHE_WAYS; way++)
+    if (cache[first ^ way].key == key) slot = first ^ way;
   cache[slot].key = 0;
   cache[slot].value = current << 32 | id;
   cache[slot].key = key;
@@ -152,7 +153,8 @@ uint32_t named_kernel_id(uint16_t epoch, const char *name) {
 uint32_t text_id(uint16_t epoch, const char *text) {
   size_t bytes = strnlen(text, MAX_TEXT_BYTES);
   uint64_t key = hash_text(text, bytes) | TEXT_KEY;
-  return cached_id(epoch, key) ?: announce(epoch, key, (Fact){.what = FACT_TEXT}, text, bytes);
+  uint32_t id = cached_id(epoch, key);
+  return id && next_id - id < TEXT_LIFETIME_IDS ? id : announce(epoch, key, (Fact){.what = FACT_TEXT}, text, bytes);
 }
 
 __attribute__((noinline)) static uint32_t announce_site(uint16_t epoch, const void *address) {

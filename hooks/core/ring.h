@@ -6,8 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RING_MAGIC 0x3330474e49525448  // "HTRING03": changes whenever this file or entry/resident.h does
+#define RING_MAGIC 0x3430474e49525448  // "HTRING04": changes whenever this file or entry/resident.h does
 #define RING_SLOTS (1u << 19)
+#define EXITED (1u << 8)
+#define FIRST_ID 8192  // the ids below name the hooks
+#define TEXT_LIFETIME_IDS (1u << 17)  // so that a recorder can forget older texts
 #define RING_SKIP_SLOTS (1u << 16)
 #define RING_SEATS 4
 #define RESULTS_PER_RECORD 3
@@ -122,6 +125,7 @@ typedef struct {
   _Alignas(64) _Atomic uint64_t dropped_launches;
   _Atomic uint64_t dropped_others, adjusted_times, registered_kernels, registered_variables;
   _Atomic int64_t first_drop_ns, last_drop_ns;
+  _Atomic uint32_t exit_status;  // with EXITED, or 0 until then
   _Alignas(64) Seat seats[RING_SEATS];
   _Alignas(4096) _Atomic uint32_t skip[RING_SKIP_SLOTS];  // skip[id % size] == id: do not time that kernel
   Record records[RING_SLOTS];

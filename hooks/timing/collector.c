@@ -202,6 +202,7 @@ void on_quick_exit(Call *call) {
     sem_post(&alarm_bell);
     usleep(200);
   }
+  if (was_started && getpid() == owner) ring->exit_status = EXITED | (uint8_t)call->argument[1];
   forward(call);
 }
 

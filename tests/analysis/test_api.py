@@ -2,8 +2,8 @@ import pyarrow as pa
 import pytest
 
 import hiptrace
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.model import Kind
-from hiptrace.trace.writer import write_trace
 from tests.analysis.build import US, Builder
 
 

@@ -11,9 +11,9 @@ from rich.console import Console
 from hiptrace.cli.main import main
 from hiptrace.cli.summary import print_summary
 from hiptrace.cli.tables import elide
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.catalog import Hole, Name, Note
 from hiptrace.trace.model import Kind, Status
-from hiptrace.trace.writer import write_trace
 from tests.analysis.build import US, Builder, kernels_in_a_row
 
 GROUPINGS = ("kernel", "call", "copy", "range", "site", "stream", "process", "shape", "idle")

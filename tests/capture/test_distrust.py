@@ -42,8 +42,7 @@ def record(tmp_path, scribble):
     scribble(np.ndarray((), layout.HEADER, memory), records)
     traced.drain()
     traced.finish()
-    builder.flush()
-    builder.writer.finish()
+    builder.finish()
     builder.writer.close()
     return read_trace(tmp_path / "trace")
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from hiptrace.trace.writer import write_trace
+from hiptrace.formats.export.write_native import write_trace
 from tests.formats.made import everything
 
 

@@ -12,9 +12,9 @@ import pytest
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.formats.discover.load import load
 from hiptrace.formats.export.files import SUFFIXES, export
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Trace
-from hiptrace.trace.writer import write_trace
 from tests.formats.made import everything, hiptrace, rows
 
 

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from benchmarks.perfetto import open_in_perfetto, what_is_missing
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.formats.discover.load import load
-from hiptrace.formats.export import piece_reader, source
+from hiptrace.formats.export import feed
 from hiptrace.formats.export.files import export
-from hiptrace.trace import frames
+from hiptrace.formats.export.write_native import write_trace
+from hiptrace.trace import frames, piece
 from hiptrace.trace.catalog import ROW_TYPES
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Kind, Trace
-from hiptrace.trace.writer import write_trace
 from tests.formats.made import (
     ODD,
     ORIGIN_NS,
@@ -142,11 +142,11 @@ def test_processes_never_share_a_pid(tmp_path):
 def test_streaming_files_gives_what_loading_them_gives(tmp_path, monkeypatch, piece_rows):
     for rank in range(2):
         monkeypatch.setattr(frames, "MAX_ROWS", 2)
+        monkeypatch.setattr(piece, "SEGMENT_EVENTS", piece_rows)
         write_trace(everything(pid=10 * rank + 10, origin_ns=ORIGIN_NS + rank), tmp_path / f"{rank}.hiptrace")
     files = sorted(tmp_path.iterdir())
     (whole,) = export(load(files), tmp_path / "whole.json")
-    monkeypatch.setattr(source, "PIECE_ROWS", piece_rows)
-    monkeypatch.setattr(piece_reader, "_RUN_ROWS", piece_rows)
+    monkeypatch.setattr(feed, "PIECE_ROWS", piece_rows)
     hiptrace("export", *files, "-o", streamed := tmp_path / "streamed.json")
 
     def slices(path):

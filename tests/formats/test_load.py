@@ -7,8 +7,8 @@ import pytest
 from benchmarks.synthetic import synthetic_trace
 from hiptrace.formats.discover.load import is_native, load, trace_files
 from hiptrace.formats.export.files import SUFFIXES, export
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.writer import write_trace
 from tests.formats.made import ORIGIN_NS, content, everything, hiptrace, kinds, notes, rows
 
 

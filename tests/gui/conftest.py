@@ -3,8 +3,8 @@ from PySide6.QtCore import QPoint, QPointF, QSettings, Qt
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication, QMessageBox
 
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.gui.window import Window
-from hiptrace.trace.writer import write_trace
 from tests.gui.scenes import training
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier

@@ -92,13 +92,14 @@ class Recording:
     def __init__(self, path, scene):
         self.path, self.scene, self._stored = path, scene, 0
         self._writer = TraceWriter(os.open(path, os.O_RDWR | os.O_CREAT), scene.trace.origin_unix_ns)
+        self._writer.begin(0, 0)
 
     def flush(self):
         trace = self.scene.trace
         new = trace.events[self._stored :]
         timed = np.flatnonzero(new.status == Status.TIMED)
         self._writer.write_catalog(trace)
-        self._writer.write_ops(trace.ops[self._stored :])
+        self._writer.write_ops(new.op, trace.ops, lambda name: trace.names[name].full)
         self._writer.write_calls(new)
         self._writer.write_results(timed + self._stored, new[timed])
         self._stored = len(trace.events)

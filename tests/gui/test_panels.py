@@ -1,9 +1,9 @@
 from PySide6.QtCore import QPoint, QPointF, Qt, QUrl
 from PySide6.QtWidgets import QApplication
 
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.gui.index.lanes import Role
 from hiptrace.trace.model import Status
-from hiptrace.trace.writer import write_trace
 from tests.gui.scenes import MARKUP_NAME, US, training
 
 LEFT = Qt.MouseButton.LeftButton

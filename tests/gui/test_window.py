@@ -8,8 +8,8 @@ from PySide6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDropEvent, QImage
 from PySide6.QtWidgets import QApplication, QLineEdit
 
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.gui import colours, theme
-from hiptrace.trace.writer import write_trace
 from tests.gui.scenes import training
 from tests.rig import HIPTRACE
 

@@ -7,14 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.synthetic import synthetic_trace
-from hiptrace.formats.export.source import Source
+from hiptrace.formats.discover.load import open_source
+from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace import frames
 from hiptrace.trace.catalog import ROW_TYPES
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.model import Status, no_progress
+from hiptrace.trace.model import Status
 from hiptrace.trace.reader import TraceReader, read_trace
-from hiptrace.trace.writer import TraceWriter, write_trace
-from tests.formats.made import content, everything, hiptrace, notes, traces
+from hiptrace.trace.writer import TraceWriter
+from tests.formats.made import content, everything, hiptrace, notes, rows, traces
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +37,8 @@ def calls_before(found, end):
 def test_round_trip(tmp_path_factory, trace):
     write_trace(trace, path := tmp_path_factory.getbasetemp() / "any.hiptrace")
     back = read_trace(path)
-    assert all(getattr(back, table) == getattr(trace, table) for table in ROW_TYPES)
-    assert np.array_equal(back.ops, trace.ops)
-    assert all(map(np.array_equal, back.events.columns().values(), trace.events.columns().values()))
+    assert all(set(getattr(back, table)) == set(getattr(trace, table)) for table in ROW_TYPES)
+    assert rows(back) == rows(trace)
 
 
 def test_a_trace_of_several_large_frames(tmp_path):
@@ -108,7 +108,7 @@ def test_an_unknown_table_is_passed_over(whole, tmp_path):
     [
         (b"\x7fELF" + bytes(100), "is not a trace"),
         (frames.MAGIC[:5], "is cut short"),
-        (frames.HEADER.pack(frames.MAGIC, frames.VERSION + 1, 0), "Upgrade hiptrace"),
+        (frames.HEADER.pack(frames.MAGIC, frames.VERSION + 1, 0, 0), "Upgrade hiptrace"),
     ],
     ids=["foreign", "stub", "newer"],
 )
@@ -129,11 +129,12 @@ def test_following_a_growing_file(tmp_path):
     launched.status[:] = Status.UNFINISHED
     writer = TraceWriter(os.open(path, os.O_RDWR | os.O_CREAT), trace.origin_unix_ns)
     writer.write_catalog(trace)
-    writer.write_ops(trace.ops)
+    writer.begin(0, 0)
+    writer.write_ops(trace.events.op, trace.ops, str)
     writer.write_calls(launched[:10])
     assert not writer.is_followed
     assert "still being recorded" in notes(read_trace(path))
-    assert "still being recorded" in notes(Source.open([path], no_progress).catalog)
+    assert "still being recorded" in notes(open_source([path]).catalog)
     with TraceReader(path, follow=True) as reader:
         assert (reader.read().new_rows, reader.is_growing, writer.is_followed) == (range(10), True, True)
         writer.write_calls(launched[10:])
@@ -155,12 +156,13 @@ def test_pieces_get_results_that_come_many_frames_later(tmp_path):
     launched.status[:], launched.call_end_ns[:] = Status.UNFINISHED, launched.call_start_ns
     writer = TraceWriter(os.open(path, os.O_RDWR | os.O_CREAT), trace.origin_unix_ns)
     writer.write_catalog(trace)
-    writer.write_ops(trace.ops)
+    writer.begin(0, 0)
+    writer.write_ops(trace.events.op, trace.ops, str)
     writer.write_calls(launched)
     order = np.random.default_rng(0).permutation(len(launched))
     writer.write_returns(order, trace.events[order])
     writer.write_results(order[::-1], trace.events[order[::-1]])
     writer.close()
-    pieces = list(Source.open([path], no_progress).pieces(no_progress))
+    pieces = list((source := open_source([path])).pieces(source.places()))
     for name, column in trace.events.columns().items():
         assert np.array_equal(np.concatenate([getattr(piece.events, name) for piece in pieces]), column)

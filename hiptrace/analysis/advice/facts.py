@@ -16,13 +16,13 @@ from hiptrace.analysis.core.columns import (
     Floats,
     Ints,
     Mask,
+    count_by_status,
     distinct,
     gather,
     ops_named,
     ops_of,
     source_lines,
     sum_by,
-    tally,
 )
 from hiptrace.analysis.core.sampling import unseen_inside
 from hiptrace.analysis.core.schedule import schedule_of
@@ -99,7 +99,7 @@ class Facts:
 
     @cached_property
     def op_counts(self) -> Ints:
-        return tally(self.trace.events.op, self.trace.events.status, len(self.trace.ops))
+        return count_by_status(self.trace.events.op, self.trace.events.status, len(self.trace.ops))
 
     @cached_property
     def op_timed_ns(self) -> Ints:
@@ -124,7 +124,7 @@ class Facts:
     @cached_property
     def _call_site_of_op(self) -> Ints:
         ops = self.trace.ops
-        return distinct(source_lines(self.trace), ops["api"], ops["direction"])[1]
+        return distinct(source_lines(self.trace, ops), ops["api"], ops["direction"])[1]
 
     def by_call_site(self, op: NDArray[Any], stake_ns: NDArray[Any]) -> Iterator[Ints]:
         """Splits indexes into op by call site, and yields the few with the most at stake."""

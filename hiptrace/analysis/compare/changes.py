@@ -22,7 +22,6 @@ from hiptrace.analysis.core.distribution import lengths
 from hiptrace.analysis.core.sampling import student_95
 from hiptrace.analysis.stats.figures import KernelStats, labels
 from hiptrace.analysis.stats.summary import Summary, summarise
-from hiptrace.analysis.stats.usage import is_complete
 from hiptrace.trace.model import Kind, Status, Trace
 
 NOISE_FLOOR = 0.02
@@ -178,7 +177,7 @@ def _totals(trace: Trace, summary: Summary) -> Totals:
         copy_ns=sum(row.total_ns for row in summary.copies),
         idle_ns=sum(device.idle_ns for device in summary.devices),
         span_ns=sum(device.span_ns for device in summary.devices),
-        complete=is_complete(trace),
+        complete=summary.complete,
         unfinished=[each.name for each in summary.in_flight],
         modelled=summary.modelled,
         devices=sorted({device.name for device in trace.devices if device.name}),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE, Name
+from hiptrace.trace.catalog import NONE, Catalog, Name
 from hiptrace.trace.model import HOST_FUNCTION_NAME, Kind, Status, Trace
 
 Ints = NDArray[np.int64]
@@ -90,7 +90,7 @@ def pick(column: NDArray[Any], mask: Mask) -> NDArray[Any]:
     return picked
 
 
-def tally(label: NDArray[Any], status: NDArray[Any], label_count: int) -> Ints:
+def count_by_status(label: NDArray[Any], status: NDArray[Any], label_count: int) -> Ints:
     """How many events have each label and status, as counts[label, status]."""
     counts = np.zeros(label_count * len(Status), np.int64)
     for part in chunks(len(label), len(counts)):
@@ -139,11 +139,11 @@ def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     return order[is_new], number
 
 
-def source_lines(trace: Trace) -> Ints:
+def source_lines(catalog: Catalog, ops: NDArray[np.void]) -> Ints:
     """For each op, the first site that reads the same as its own: inlining and unrolling copy a call."""
     firsts: dict[str, int] = {}
-    sites = [firsts.setdefault(str(site), index) for index, site in enumerate(trace.sites)]
-    return gather(np.array([*sites, NONE]), trace.ops["site"])
+    sites = [firsts.setdefault(str(site), index) for index, site in enumerate(catalog.sites)]
+    return gather(np.array([*sites, NONE]), ops["site"])
 
 
 def launcher_of(trace: Trace, rows: Ints) -> Ints:
@@ -156,6 +156,13 @@ def launcher_of(trace: Trace, rows: Ints) -> Ints:
         rows = rows.copy()
         rows[inside] = parent[inside]
     return rows
+
+
+def launch_order(trace: Trace) -> Ints:
+    """A recording's rows are in this order. Work in a graph follows its replay."""
+    events, launcher = trace.events, launcher_of(trace, np.arange(len(trace.events)))
+    has_call = trace.column("thread")[launcher] != NONE
+    return np.argsort(np.where(has_call, events.call_start_ns[launcher], events.gpu_start_ns), kind="stable")
 
 
 def gpu_work(trace: Trace) -> Mask:

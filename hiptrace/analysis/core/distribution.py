@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Floats, Ints, Mask, chunks, pick
 
+EXACT_BITS = 63
+_COARSER_BITS = (12, 10, 8)
+
 
 @dataclass(frozen=True)
 class Distributions:
@@ -18,8 +22,19 @@ class Distributions:
 
     values_ns: NDArray[Any]
     bounds: Ints
-    weights: Floats | None = None
-    """How many events each value stands for, where it is one of a sample. Only percentiles use them."""
+    weights: NDArray[Any] | None = None
+    """How many events each value stands for. Only percentiles use them."""
+    bits: int = EXACT_BITS
+    """How many leading bits of each value are kept. It then lies in the middle of those that share them."""
+
+    @property
+    def error(self) -> float:
+        """The most that a percentile can be off, as a share of itself."""
+        return 0 if self.bits == EXACT_BITS else 2.0**-self.bits
+
+    @property
+    def group(self) -> Ints:
+        return np.repeat(np.arange(len(self.count)), self.count)
 
     @cached_property
     def count(self) -> Ints:
@@ -37,7 +52,7 @@ class Distributions:
         filled = np.flatnonzero(self.count)
         place = (self.count[filled] - 1) * (percent / 100)
         if self.weights is not None and 0 < percent < 100:
-            place = self._weighted_place(self.weights, filled, percent / 100)
+            place = self._weighted_place(filled, percent / 100)
         low, high = (
             self.values_ns[self.bounds[filled] + rounded(place).astype(np.int64)].astype(np.int64)
             for rounded in (np.floor, np.ceil)
@@ -46,10 +61,16 @@ class Distributions:
         result_ns[filled] = low + np.rint((high - low) * (place % 1)).astype(np.int64)
         return result_ns
 
-    def _weighted_place(self, weights: Floats, groups: Ints, share: float) -> Floats:
+    @cached_property
+    def _ranks(self) -> Floats:
+        return np.append(0.0, np.cumsum(self.repeats()))
+
+    def repeats(self) -> NDArray[Any]:
+        return np.ones(len(self.values_ns), np.int64) if self.weights is None else self.weights
+
+    def _weighted_place(self, groups: Ints, share: float) -> Floats:
         """As if each value stood there as often as its weight says."""
-        ends = np.cumsum(weights)
-        starts = ends - weights
+        starts, ends = self._ranks[:-1], self._ranks[1:]
         first, last = self.bounds[groups], self.bounds[groups + 1] - 1
         rank = starts[first] + (ends[last] - starts[first] - 1) * share
         place = np.clip(np.searchsorted(starts, rank, "right") - 1, first, last)
@@ -75,7 +96,7 @@ def sort_order(group: NDArray[Any], values_ns: Ints, group_count: int) -> Ints:
 
 
 def distributions(
-    group: NDArray[Any], values_ns: Ints, group_count: int, weights: Floats | None = None
+    group: NDArray[Any], values_ns: Ints, group_count: int, weights: NDArray[Any] | None = None
 ) -> Distributions:
     """No value may be negative."""
     packed = sort_keys(group, values_ns, group_count) if weights is None else None
@@ -88,6 +109,36 @@ def distributions(
     bounds = np.searchsorted(keys, (np.arange(group_count + 1) << shift).astype(keys.dtype))
     keys &= (1 << shift) - 1
     return Distributions(keys, bounds)
+
+
+def merged(parts: Sequence[tuple[Ints, Distributions]], group_count: int, most_values: int) -> Distributions:
+    """Each part comes with the new number of each of its groups. Equal values become one, with a weight.
+
+    If more than most_values remain, they are rounded until they are fewer, but to no less than 8 bits.
+    """
+    parts = [(groups, _without_repeats(part, part.bits)) for groups, part in parts]
+    bits = min(part.bits for _, part in parts)
+    group = np.concatenate([groups[part.group] for groups, part in parts])
+    values_ns = np.concatenate([part.values_ns for _, part in parts], dtype=np.int64)
+    weights = np.concatenate([part.repeats() for _, part in parts])
+    whole = _without_repeats(distributions(group, values_ns, group_count, weights), bits)
+    for coarser in _COARSER_BITS:
+        if len(whole.values_ns) > most_values and coarser < whole.bits:
+            whole = _without_repeats(whole, coarser)
+    return whole
+
+
+def _without_repeats(spread: Distributions, bits: int) -> Distributions:
+    values_ns = spread.values_ns
+    if bits != EXACT_BITS:
+        dropped = np.maximum(np.frexp(values_ns)[1] - bits, 0).astype(np.int64)
+        values_ns = (values_ns >> dropped << dropped) + (1 << dropped >> 1)
+    is_first = np.ones(len(values_ns) + 1, bool)
+    np.not_equal(values_ns[1:], values_ns[:-1], out=is_first[1:-1])
+    is_first[spread.bounds] = True
+    firsts = np.flatnonzero(is_first)
+    weights = np.diff(firsts if spread.weights is None else np.append(0, np.cumsum(spread.weights))[firsts])
+    return Distributions(values_ns[firsts[:-1]], np.searchsorted(firsts, spread.bounds), weights, bits)
 
 
 def lengths(start_ns: Ints, end_ns: Ints, mask: Mask | None = None) -> Ints:

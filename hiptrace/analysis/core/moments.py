@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Floats, Ints
+from hiptrace.analysis.core.distribution import Distributions
 
 _NO_MINIMUM_NS = 2**62
 
@@ -27,6 +28,12 @@ class Moments:
     def empty(cls, label_count: int) -> Moments:
         count, total_ns, most_ns = np.zeros((3, label_count), np.int64)
         return cls(count, total_ns, np.zeros(label_count), np.full(label_count, _NO_MINIMUM_NS), most_ns)
+
+    @classmethod
+    def of(cls, spread: Distributions) -> Moments:
+        """Of values with no weights. Their squares are left out, since only a Sample needs those."""
+        least_ns = np.where(spread.count > 0, spread.percentile(0), _NO_MINIMUM_NS)
+        return cls(spread.count, spread.total_ns, np.zeros(len(least_ns)), least_ns, spread.percentile(100))
 
     def add(self, label: NDArray[Any], duration_ns: NDArray[Any]) -> None:
         values_ns = duration_ns.astype(np.int64, copy=False)
@@ -54,7 +61,3 @@ class Moments:
     def deviation_ns(self) -> Floats:
         spread_ns2 = np.maximum(self.squares_ns2 - self.mean_ns * self.total_ns, 0)
         return np.array(np.sqrt(spread_ns2 / np.maximum(self.count - 1, 1)))
-
-    def percentile(self, percent: float) -> Ints | None:
-        """Only the two ends are known."""
-        return {0: self.least_ns * (self.count > 0), 100: self.most_ns}.get(int(percent))

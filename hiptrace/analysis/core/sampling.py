@@ -11,7 +11,7 @@ from hiptrace.analysis.core.columns import SHAPE_COLUMNS, Floats, Ints, distinct
 from hiptrace.analysis.core.distribution import lengths
 from hiptrace.analysis.core.moments import Moments
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Status, Trace
+from hiptrace.trace.model import Method, Status, Trace
 
 _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 6: 2.447, 10: 2.228, 30: 2.042, 10**9: 1.96}
 
@@ -24,6 +24,23 @@ def student_95(degrees: NDArray[Any]) -> Floats:
 def _reach_ns(moments: Moments) -> Floats:
     """How far from the mean a value lies, 95 times in 100. One value alone is trusted to its own size."""
     return np.where(moments.count > 1, student_95(moments.count - 1) * moments.deviation_ns, moments.mean_ns)
+
+
+def samples_by_op(trace: Trace, timed_rows: Ints) -> Moments:
+    """A replay counts with the sum of its work among the rows.
+
+    Scaled up to stand for many, an upper bound would spoil an estimate, so it counts only for want of better.
+    """
+    events, samples, rows = trace.events, Moments.empty(len(trace.ops)), timed_rows
+    if (is_bound := events.method[rows] == Method.AT_MOST.value).any():
+        name = trace.ops["name"][events.op[rows]]
+        rows = rows[~is_bound | ~np.isin(name, name[~is_bound])]
+    duration_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows])
+    samples.add(events.op[rows], duration_ns)
+    is_inside = events.parent[rows] != NONE
+    replays, place = np.unique(events.parent[rows[is_inside]], return_inverse=True)
+    samples.add(events.op[replays], sum_by(place, duration_ns[is_inside], len(replays)))
+    return samples
 
 
 class Sample:
@@ -50,14 +67,7 @@ class Sample:
 
     @classmethod
     def of(cls, trace: Trace, rows: Ints) -> Sample:
-        """From these timed events. A replay counts with the sum of its work among them."""
-        events, timed = trace.events, Moments.empty(len(trace.ops))
-        duration_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows])
-        timed.add(events.op[rows], duration_ns)
-        is_inside = events.parent[rows] != NONE
-        replays, place = np.unique(events.parent[rows[is_inside]], return_inverse=True)
-        timed.add(events.op[replays], sum_by(place, duration_ns[is_inside], len(replays)))
-        return cls(trace.ops, timed)
+        return cls(trace.ops, samples_by_op(trace, rows))
 
     def weights(self, op: Ints, missing: NDArray[Any]) -> Floats:
         """For each op, how many events one that is timed stands for, itself included."""

@@ -9,9 +9,11 @@ import numpy as np
 
 from hiptrace.analysis.core.columns import Ints, Mask, events_of, launcher_of, ops_named
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.model import Status, Trace
+from hiptrace.trace.model import LATEST_NS, Status, Trace
 
-EARLIEST_NS, LATEST_NS = -(2**62), 2**62
+__all__ = ["EARLIEST_NS", "EVERYTHING", "LATEST_NS", "Selection", "overlaps", "untimed_extents"]
+
+EARLIEST_NS = -LATEST_NS
 
 
 @dataclass(frozen=True)

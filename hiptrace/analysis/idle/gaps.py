@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,14 +21,16 @@ from hiptrace.analysis.core.columns import (
 )
 from hiptrace.analysis.core.intervals import union
 from hiptrace.analysis.core.schedule import Schedule, schedule_of
-from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
+from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection
 from hiptrace.analysis.idle.blame import Blame
 from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.stats.gathering import stretches
 from hiptrace.analysis.stats.usage import unseen_work
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Kind, Progress, Status, Trace
+from hiptrace.trace.source import Source
 
-__all__ = ["Cause", "Gaps", "Idle", "find_gaps", "gaps_in", "idle_by_cause"]
+__all__ = ["Cause", "Gaps", "Idle", "find_gaps", "gaps_in", "idle_by_cause", "idle_by_gpu", "merged_idle"]
 
 
 @dataclass(frozen=True)
@@ -140,19 +143,34 @@ def _may_be_busy(trace: Trace, device: int, gaps: Gaps, unseen: Ints | None, wor
 
 def idle_by_cause(*devices: Gaps, from_ns: int = EARLIEST_NS, to_ns: int = LATEST_NS) -> list[Idle]:
     """The gaps of these devices, clipped to a window, largest total first."""
-    found: dict[Cause, Idle] = {}
+    found = []
     for gaps in devices:
         part = slice(np.searchsorted(gaps.end_ns, from_ns, "right"), np.searchsorted(gaps.start_ns, to_ns))
         start_ns = np.maximum(gaps.start_ns[part], from_ns)
         length_ns = np.minimum(gaps.end_ns[part], to_ns) - start_ns
         for index in np.flatnonzero(sum_by(gaps.cause[part], length_ns, len(Cause))).tolist():
-            cause, own = Cause(index), np.flatnonzero(gaps.cause[part] == index)
-            own_ns, known = length_ns[own], found.get(cause, Idle(cause, 0, 0, 0, 0))
+            own = np.flatnonzero(gaps.cause[part] == index)
+            own_ns = length_ns[own]
             longest = int(own_ns.max()), int(start_ns[own[own_ns.argmax()]])
-            found[cause] = Idle(
-                cause,
-                known.gaps + len(own),
-                known.total_ns + int(own_ns.sum()),
-                *max(longest, (known.longest_ns, known.longest_at_ns)),
-            )
+            found.append(Idle(Cause(index), len(own), int(own_ns.sum()), *longest))
+    return merged_idle(found)
+
+
+def merged_idle(parts: Iterable[Idle]) -> list[Idle]:
+    """One a cause, largest total first."""
+    found: dict[Cause, Idle] = {}
+    for part in parts:
+        known = found.get(part.cause, Idle(part.cause, 0, 0, 0, 0))
+        longest = max((each.longest_ns, each.longest_at_ns) for each in (known, part))
+        found[part.cause] = Idle(part.cause, known.gaps + part.gaps, known.total_ns + part.total_ns, *longest)
     return sorted(found.values(), key=lambda idle: -idle.total_ns)
+
+
+def idle_by_gpu(source: Source, selection: Selection, progress: Progress) -> dict[int, list[Idle]]:
+    (from_ns, to_ns), found = selection.window, dict[int, list[Idle]]()
+    for trace, _ in stretches(source, selection, progress):
+        for gpu, gaps in find_gaps(trace).items():
+            found[gpu] = merged_idle(
+                [*found.get(gpu, []), *idle_by_cause(gaps, from_ns=from_ns, to_ns=to_ns)]
+            )
+    return found

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,16 @@ from hiptrace.analysis.core.columns import (
     source_lines,
 )
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
-from hiptrace.analysis.stats.calls import CopyStats, call_stats, copy_stats
-from hiptrace.analysis.stats.figures import KernelStats, Stats, gpu_figures, kernel_stats, labels, records
+from hiptrace.analysis.stats.calls import CopyStats, call_table, copy_table, tally_copies
+from hiptrace.analysis.stats.figures import KernelStats, Stats, kernel_table, labels, records, tally_kernels
+from hiptrace.analysis.stats.gathering import is_long, tally_of, totals_of
 from hiptrace.analysis.stats.occupancy import occupancy_of_op
 from hiptrace.analysis.stats.ranges import RangeStats, range_stats
-from hiptrace.trace.catalog import Catalog, Resources
+from hiptrace.analysis.stats.tally import Tally
+from hiptrace.trace.catalog import NONE, Catalog, Resources
 from hiptrace.trace.errors import HiptraceError
-from hiptrace.trace.model import Kind, Trace
+from hiptrace.trace.model import Kind, Progress, Trace, no_progress
+from hiptrace.trace.source import Source
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,32 +40,50 @@ class ShapeStats(Stats):
     limiter: str | None
 
 
-def _by_owner(
-    column: str, label: Callable[[Catalog, int], str], trace: Trace, selection: Selection
+def _tally_work(column: str, trace: Trace, selection: Selection) -> Tally:
+    if column == "site":
+        trace = _with_sites_of_replays(trace)
+    return Tally.of_work(trace, selection.mask(trace) & gpu_work(trace), (column,))
+
+
+def _with_sites_of_replays(trace: Trace) -> Trace:
+    """Work in a graph has no call, so it takes the site that replayed it."""
+    events = trace.events
+    inside = np.flatnonzero(gpu_work(trace) & (events.parent != NONE))
+    if not len(inside):
+        return trace
+    op, site = events.op[inside], trace.ops["site"][events.op[launcher_of(trace, inside)]]
+    firsts, pair = distinct(op, site)
+    added, new_op = trace.ops[op[firsts]], events.op.copy()
+    added["site"], new_op[inside] = site[firsts], len(trace.ops) + pair
+    return replace(trace, ops=np.concatenate([trace.ops, added]), events=replace(events, op=new_op))
+
+
+def _owner_table(
+    column: str, label: Callable[[Catalog, int], str], catalog: Trace, tally: Tally
 ) -> list[Stats]:
-    events, mask = trace.events, selection.mask(trace) & gpu_work(trace)
-    owner_op = events.op[launcher_of(trace, np.arange(len(events)))] if column == "site" else None
-    firsts, group_of_op = distinct(source_lines(trace) if column == "site" else trace.ops[column])
-    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, owner_op=owner_op)
+    table = tally.by(source_lines(catalog, tally.keys) if column == "site" else tally.keys[column])
     return [
-        Stats(name=label(trace, index) or "unknown site", **fields)
-        for index, fields in zip(trace.ops[column][firsts[used]].tolist(), records(columns), strict=True)
+        Stats(name=label(catalog, index) or "unknown site", **fields)
+        for index, fields in zip(table.examples[column].tolist(), records(table.columns), strict=True)
     ]
 
 
-def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
-    ops, selected = trace.ops, selection.mask(trace)
+def _tally_shapes(trace: Trace, selection: Selection) -> Tally:
+    selected = selection.mask(trace)
     mask = selected & events_of(trace, ops_of(trace, Kind.KERNEL))
-    kernels = kernel_stats(trace, mask)
+    return Tally.of_work(trace, mask, ("device", "name", *SHAPE_COLUMNS), selected=selected)
+
+
+def _shape_table(catalog: Trace, tally: Tally) -> list[ShapeStats]:
+    kernels, keys = kernel_table(catalog, tally), tally.keys
     label_of = dict(zip((row.name_index for row in kernels), labels(kernels), strict=True))
-    archs = [*(device.arch for device in trace.devices), ""]
-    arch = np.unique(archs, return_inverse=True)[1][ops["device"]]
-    firsts, group_of_op = distinct(arch, *(ops[column] for column in ("name", *SHAPE_COLUMNS)))
-    used, columns = gpu_figures(trace, group_of_op.astype(np.int32), len(firsts), mask, selected=selected)
-    examples = ops[firsts[used]]
+    archs = [*(device.arch for device in catalog.devices), ""]
+    arch = np.unique(archs, return_inverse=True)[1][keys["device"]]
+    examples, columns, _ = tally.by(arch, *(keys[column] for column in ("name", *SHAPE_COLUMNS)))
 
     def described(op: Any, needs: Resources | None) -> dict[str, Any]:
-        found = needs and occupancy_of_op(needs, trace.devices[op["device"]], op)
+        found = needs and occupancy_of_op(needs, catalog.devices[op["device"]], op)
         return {
             "name": label_of[op["name"]],
             "shape": naming.shape_label(op),
@@ -72,32 +93,59 @@ def _by_shape(trace: Trace, selection: Selection) -> list[ShapeStats]:
 
     return [
         ShapeStats(**described(op, needs), **fields)
-        for op, needs, fields in zip(examples, trace.resources_of(examples), records(columns), strict=True)
+        for op, needs, fields in zip(examples, catalog.resources_of(examples), records(columns), strict=True)
     ]
 
 
-def _by_call(trace: Trace, selection: Selection) -> list[Stats]:
-    return call_stats(trace, selection.mask(trace, by_call=True) & events_of(trace, host_call_ops(trace)))
+def _tally_calls(trace: Trace, selection: Selection) -> Tally:
+    return Tally.of_calls(trace, selection.mask(trace, by_call=True) & events_of(trace, host_call_ops(trace)))
 
 
-_GROUPINGS: dict[str, Callable[[Trace, Selection], Sequence[Stats]]] = {
-    "kernel": lambda trace, selection: kernel_stats(trace, selection.mask(trace)),
-    "call": _by_call,
-    "copy": lambda trace, selection: copy_stats(trace, selection.mask(trace)),
-    "range": range_stats,
-    "site": partial(_by_owner, "site", naming.site_label),
-    "stream": partial(_by_owner, "stream", naming.stream_label),
-    "process": partial(_by_owner, "process", naming.process_label),
-    "shape": _by_shape,
+class _Grouping(NamedTuple):
+    tally: Callable[[Trace, Selection], Tally]
+    table: Callable[[Trace, Tally], Sequence[Stats]]
+
+
+def _by_owner(column: str, label: Callable[[Catalog, int], str]) -> _Grouping:
+    return _Grouping(partial(_tally_work, column), partial(_owner_table, column, label))
+
+
+_GROUPINGS = {
+    "kernel": _Grouping(lambda trace, selection: tally_kernels(trace, selection.mask(trace)), kernel_table),
+    "call": _Grouping(_tally_calls, call_table),
+    "copy": _Grouping(lambda trace, selection: tally_copies(trace, selection.mask(trace)), copy_table),
+    "site": _by_owner("site", naming.site_label),
+    "stream": _by_owner("stream", naming.stream_label),
+    "process": _by_owner("process", naming.process_label),
+    "shape": _Grouping(_tally_shapes, _shape_table),
 }
+
+
+class Grouped(NamedTuple):
+    rows: Sequence[Stats]
+    percentile_error: float
 
 
 def row_type(by: str) -> type[Stats]:
     return {"kernel": KernelStats, "copy": CopyStats, "range": RangeStats, "shape": ShapeStats}.get(by, Stats)
 
 
-def group_stats(trace: Trace, by: str, selection: Selection = EVERYTHING) -> Sequence[Stats]:
+def group_stats(trace: Trace | Source, by: str, selection: Selection = EVERYTHING) -> Sequence[Stats]:
+    return grouped(trace, by, selection).rows
+
+
+def grouped(
+    trace: Trace | Source, by: str, selection: Selection, progress: Progress = no_progress
+) -> Grouped:
     """Largest total first. Times are on the host for "call", and on the GPU for the rest."""
-    if by not in _GROUPINGS:
-        raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join(_GROUPINGS)}.")
-    return _GROUPINGS[by](trace, selection)
+    if by != "range" and by not in _GROUPINGS:
+        raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join([*_GROUPINGS, 'range'])}.")
+    source = Source(trace) if isinstance(trace, Trace) else trace
+    if by == "range":
+        return Grouped(range_stats(source.load(selection.window, progress), selection), 0)
+    if by in ("kernel", "copy") and selection == EVERYTHING and is_long(source):
+        catalog, totals = totals_of(source, selection, progress)
+        tally = totals.kernels if by == "kernel" else totals.copies
+    else:
+        catalog, tally = tally_of(source, selection, _GROUPINGS[by].tally, progress)
+    return Grouped(_GROUPINGS[by].table(catalog, tally), tally.durations.error)

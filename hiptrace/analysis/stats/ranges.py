@@ -24,9 +24,11 @@ from hiptrace.analysis.core.columns import (
     sum_by,
 )
 from hiptrace.analysis.core.distribution import distributions, lengths
+from hiptrace.analysis.core.moments import Moments
 from hiptrace.analysis.core.sampling import Sample
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection, overlaps
-from hiptrace.analysis.stats.figures import Stats, figures, records, total_of
+from hiptrace.analysis.stats.figures import Stats, records
+from hiptrace.analysis.stats.tally import Tally, figures
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
 
@@ -133,9 +135,9 @@ def range_stats(trace: Trace, selection: Selection) -> list[RangeStats]:
     work_ns = ranges.work_ns[kept] + np.rint(Sample.from_terms(ranges.sample_terms[kept])[0]).astype(np.int64)
     is_known = (work_ns > 0) | (ranges.launches[kept] == ranges.timed[kept])
     spread = distributions(name[is_known], work_ns[is_known], name_count)
-    used, columns = figures(np.bincount(name, minlength=name_count), spread, None)
+    used, columns = figures(np.bincount(name, minlength=name_count), Moments.of(spread), spread)
 
-    all_ns, _ = total_of(trace, mask & gpu_work(trace))
+    all_ns, _ = Tally.of_work(trace, mask & gpu_work(trace), ()).total()
     columns["share"] = [total_ns / max(all_ns, 1) for total_ns in columns["total_ns"]]
     rest_ns, error_ns = Sample.from_terms(sum_by(name, ranges.sample_terms[kept], name_count)[used])
     columns["error_ns"] = [

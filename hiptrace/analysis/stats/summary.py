@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from hiptrace.analysis.core import naming
-from hiptrace.analysis.core.columns import (
-    Ints,
-    Mask,
-    distinct,
-    events_of,
-    gpu_work,
-    ops_of,
-    pick,
-    source_lines,
-    sum_by,
-    tally,
-)
+from hiptrace.analysis.core.columns import Mask, distinct, source_lines, sum_by
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
-from hiptrace.analysis.stats.calls import CopyStats, call_stats, copy_stats
-from hiptrace.analysis.stats.figures import KernelStats, Stats, kernel_stats, total_of
-from hiptrace.analysis.stats.memory import memory_tracks
+from hiptrace.analysis.stats.calls import CopyStats, call_table, copy_table
+from hiptrace.analysis.stats.figures import KernelStats, Stats, kernel_table
+from hiptrace.analysis.stats.gathering import totals_of
+from hiptrace.analysis.stats.memory import MemoryUse
+from hiptrace.analysis.stats.tally import Tally
+from hiptrace.analysis.stats.totals import OpenEvents, Totals
 from hiptrace.analysis.stats.usage import DeviceTime, device_times
-from hiptrace.trace.catalog import NONE, Hole
-from hiptrace.trace.model import Kind, Method, Status, Trace
+from hiptrace.trace.catalog import NONE, Hole, Trigger
+from hiptrace.trace.model import Kind, Progress, Status, Trace, is_gpu_work, no_progress
+from hiptrace.trace.source import Source
 
 
 @dataclass(frozen=True)
@@ -120,125 +113,141 @@ class Summary:
     adjusted_times: int
     upper_bounds: int
     """Timed work whose duration may include time on the host."""
+    percentile_error: float
+    """The most that a median or percentile is off, as a share of itself. It is 0 but in long traces."""
+    complete: bool
+    """All work was recorded and timed."""
+    origin_unix_ns: int
+    triggers: list[Trigger]
+    """What set off this snapshot."""
     notes: list[str]
 
 
-def summarise(trace: Trace, selection: Selection = EVERYTHING) -> Summary:
-    events, mask = trace.events, selection.mask(trace)
+def summarise(
+    trace: Trace | Source, selection: Selection = EVERYTHING, progress: Progress = no_progress
+) -> Summary:
+    return summary_of(*totals_of(trace, selection, progress), selection)
+
+
+def summary_of(catalog: Trace, totals: Totals, selection: Selection = EVERYTHING) -> Summary:
     from_ns, to_ns = selection.window
-    holes = [hole for hole in trace.holes if hole.start_ns < to_ns and hole.end_ns >= from_ns]
-    # Both halves are sorts, during which numpy lets the other thread run.
-    with ThreadPoolExecutor(1) as pool:
-        devices = pool.submit(device_times, trace, selection)
-        counts = tally(pick(events.op, mask), pick(events.status, mask), len(trace.ops))
-        work = gpu_work(trace)
-        unfinished = mask & (events.status == Status.UNFINISHED.value)
-        calls = ~ops_of(trace, Kind.KERNEL, Kind.COPY, Kind.FILL, Kind.REPLAY, Kind.RANGE, Kind.MARK)
-        return Summary(
-            modelled=trace.modelled,
-            kernels=kernel_stats(trace, mask),
-            accounts=Accounts.of(
-                counts[ops_of(trace, Kind.KERNEL)].sum(axis=0), sum(hole.dropped_launches for hole in holes)
-            ),
-            in_flight=_in_flight(trace, unfinished & work),
-            open_calls=_oldest(trace, unfinished & events_of(trace, calls), "thread"),
-            failures=_failures(trace, counts[:, Status.FAILED]),
-            graphs=_graphs(trace, mask, work),
-            copies=copy_stats(trace, mask),
-            waits=call_stats(trace, mask & events_of(trace, ops_of(trace, Kind.WAIT))),
-            loads=call_stats(trace, mask & events_of(trace, ops_of(trace, Kind.LOAD))),
-            memory=_memory(trace) if selection.kernel is None else [],
-            paused_ns=_paused_ns(holes, from_ns, to_ns),
-            dropped_others=sum(hole.dropped_others for hole in holes),
-            attached_late=[
-                naming.process_label(trace, index)
-                for index, process in enumerate(trace.processes)
-                if process.attached_late
-            ],
-            adjusted_times=sum(process.adjusted_times for process in trace.processes),
-            upper_bounds=int(np.count_nonzero(mask & (events.method == Method.AT_MOST.value))),
-            notes=[note.text for note in trace.notes],
-            devices=devices.result(),
-        )
+    holes = [hole for hole in catalog.holes if hole.start_ns < to_ns and hole.end_ns >= from_ns]
+    kernels, copies = kernel_table(catalog, totals.kernels), copy_table(catalog, totals.copies)
+    unfinished, kind = totals.unfinished, totals.unfinished.ops["kind"]
+    notes = [note.text for note in catalog.notes]
+    if not all(use.is_exact for use in totals.memory.values()):
+        notes.append("A peak of memory that several long traces share is an estimate.")
+    return Summary(
+        modelled=catalog.modelled,
+        kernels=kernels,
+        accounts=Accounts.of(totals.kernels.counts.sum(axis=0), sum(hole.dropped_launches for hole in holes)),
+        devices=device_times(catalog, totals.gpus, selection),
+        in_flight=_in_flight(catalog, unfinished),
+        open_calls=_oldest(catalog, unfinished, ~is_gpu_work(kind), "thread"),
+        failures=_failures(catalog, totals.failures),
+        graphs=_graphs(totals, sum(row.total_ns for row in (*kernels, *copies))),
+        copies=copies,
+        waits=call_table(catalog, totals.waits),
+        loads=call_table(catalog, totals.loads),
+        memory=_memory(catalog, totals.memory) if selection.kernel is None else [],
+        paused_ns=_paused_ns(holes, from_ns, to_ns),
+        dropped_others=sum(hole.dropped_others for hole in holes),
+        attached_late=[
+            naming.process_label(catalog, index)
+            for index, process in enumerate(catalog.processes)
+            if process.attached_late
+        ],
+        adjusted_times=sum(process.adjusted_times for process in catalog.processes),
+        upper_bounds=totals.upper_bounds,
+        percentile_error=totals.percentile_error,
+        complete=totals.is_complete(catalog),
+        origin_unix_ns=catalog.origin_unix_ns,
+        triggers=list(catalog.triggers),
+        notes=notes,
+    )
 
 
-def _in_flight(trace: Trace, mask: Mask) -> list[Unfinished]:
+def _in_flight(catalog: Trace, events: OpenEvents) -> list[Unfinished]:
     """A finished copy's record can be stuck behind a kernel that hangs, so that kernel is listed too."""
-    oldest = {each.row: each for each in _oldest(trace, mask, "stream")}
-    kernels = _oldest(trace, mask & events_of(trace, ops_of(trace, Kind.KERNEL)), "stream")
+    oldest = {each.row: each for each in _oldest(catalog, events, is_gpu_work(events.ops["kind"]), "stream")}
+    kernels = _oldest(catalog, events, events.ops["kind"] == Kind.KERNEL, "stream")
     return sorted(({each.row: each for each in kernels} | oldest).values(), key=lambda each: each.start_ns)
 
 
-def _oldest(trace: Trace, mask: Mask, lane_column: str) -> list[Unfinished]:
-    events, found = trace.events, []
-    rows = np.flatnonzero(mask)
-    rows = rows[np.argsort(events.call_start_ns[rows], kind="stable")]
-    firsts, lane = distinct(*(trace.ops[column][events.op[rows]] for column in ("process", lane_column)))
+def _oldest(catalog: Trace, events: OpenEvents, mask: Mask, lane_column: str) -> list[Unfinished]:
+    places, found = np.flatnonzero(mask), []
+    places = places[np.argsort(events.start_ns[places], kind="stable")]
+    firsts, lane = distinct(*(events.ops[column][places] for column in ("process", lane_column)))
     for first, queued in sorted(zip(firsts.tolist(), np.bincount(lane).tolist(), strict=True)):
-        row = int(rows[first])
-        op = trace.ops[events.op[row]]
-        where = naming.process_label(trace, op["process"])
+        place = places[first]
+        op = events.ops[place]
+        where = naming.process_label(catalog, op["process"])
         if lane_column == "stream":
-            where = naming.stream_label(trace, op["stream"])
+            where = naming.stream_label(catalog, op["stream"])
         elif op["thread"] != NONE:
-            where = f"thread {trace.threads[op['thread']].tid} of {where}"
-        name, site = naming.name_of(trace, op["name"]).short, naming.site_label(trace, op["site"])
-        found.append(Unfinished(name, where, site, int(events.call_start_ns[row]), queued - 1, row))
+            where = f"thread {catalog.threads[op['thread']].tid} of {where}"
+        name, site = naming.name_of(catalog, op["name"]).short, naming.site_label(catalog, op["site"])
+        found.append(
+            Unfinished(name, where, site, int(events.start_ns[place]), queued - 1, int(events.ids[place]))
+        )
     return found
 
 
-def _failures(trace: Trace, failed: Ints) -> list[Failure]:
-    used = np.flatnonzero(failed)
-    ops, lines, failed = trace.ops[used], source_lines(trace)[used], failed[used]
-    firsts, group = distinct(ops["error"], ops["api"], ops["name"], lines)
+def _failures(catalog: Trace, tally: Tally) -> list[Failure]:
+    keys = tally.keys
+    firsts, group = distinct(keys["error"], keys["api"], keys["name"], source_lines(catalog, keys))
     found = [
         Failure(
-            error=naming.name_of(trace, op["error"]).short,
-            call=naming.name_of(trace, op["api"]).short,
-            kernel=naming.name_of(trace, op["name"]).short if op["kind"] == Kind.KERNEL else "",
-            site=naming.site_label(trace, op["site"]),
+            error=naming.name_of(catalog, op["error"]).short,
+            call=naming.name_of(catalog, op["api"]).short,
+            kernel=naming.name_of(catalog, op["name"]).short if op["kind"] == Kind.KERNEL else "",
+            site=naming.site_label(catalog, op["site"]),
             calls=calls,
         )
-        for op, calls in zip(ops[firsts], sum_by(group, failed, len(firsts)).tolist(), strict=True)
+        for op, calls in zip(
+            keys[firsts], sum_by(group, tally.counts.sum(axis=1), len(firsts)).tolist(), strict=True
+        )
     ]
     return sorted(found, key=lambda failure: -failure.calls)
 
 
-def _graphs(trace: Trace, mask: Mask, work: Mask) -> Graphs | None:
-    events = trace.events
-    replays = mask & events_of(trace, ops_of(trace, Kind.REPLAY))
-    if not replays.any():
+def _graphs(totals: Totals, tabled_ns: int) -> Graphs | None:
+    """tabled_ns is the time of all kernels, copies and fills."""
+    if not totals.replays:
         return None
-    replays &= events.status != Status.FAILED.value
-    inside = mask & work & (events.parent != NONE)
-    unseen = replays & work
+    tally, kind = totals.in_graphs, totals.in_graphs.keys["kind"]
     # A sampled-out replay is of the same sort as the timed ones of its op.
-    is_opened_op = np.bincount(events.op[events.parent[inside]], minlength=len(trace.ops)) > 0
-    unseen &= ~events_of(trace, is_opened_op, Status.SAMPLED_OUT)
-    total_ns, error_ns = total_of(trace, inside | (replays & work))
+    counts = tally.counts * (kind == Kind.REPLAY)[:, np.newaxis]
+    counts[tally.inside.replay, Status.SAMPLED_OUT] = counts[:, Status.FAILED] = 0
+    unseen = dataclasses.replace(tally, counts=counts, replay_counts=np.zeros_like(counts)).by(kind)
+    total_ns, error_ns = tally.total()
+    unseen_ns = sum(unseen.columns["total_ns"])
     return Graphs(
-        replays=int(np.count_nonzero(replays)),
-        kernels=int(np.count_nonzero(inside & events_of(trace, ops_of(trace, Kind.KERNEL)))),
+        replays=totals.replays,
+        kernels=int(tally.counts[kind == Kind.KERNEL].sum()),
         total_ns=total_ns,
         error_ns=error_ns,
-        share=total_ns / max(total_of(trace, mask & work)[0], 1),
-        unseen_replays=int(np.count_nonzero(unseen)),
-        unseen_ns=total_of(trace, unseen)[0],
+        share=min(total_ns / max(tabled_ns + unseen_ns, 1), 1.0),
+        unseen_replays=int(counts.sum()),
+        unseen_ns=unseen_ns,
     )
 
 
-def _memory(trace: Trace) -> list[Memory]:
-    return [
-        Memory(
-            where=naming.memory_label(trace, device),
-            allocations=len(track.allocations),
-            peak_bytes=int(track.bytes_in_use.max()),
-            peak_at_ns=int(track.time_ns[track.bytes_in_use.argmax()]),
-            never_freed=len(track.never_freed),
-            never_freed_bytes=int(track.bytes_in_use[-1]),
+def _memory(catalog: Trace, uses: dict[int, MemoryUse]) -> list[Memory]:
+    found = []
+    for gpu, use in sorted(uses.items(), key=lambda item: (item[0] == NONE, item[0])):
+        in_use = np.cumsum(use.change_bytes)
+        found.append(
+            Memory(
+                where=naming.memory_label(catalog, gpu),
+                allocations=use.allocations,
+                peak_bytes=int(in_use.max()),
+                peak_at_ns=int(use.time_ns[in_use.argmax()]),
+                never_freed=use.allocations - use.frees,
+                never_freed_bytes=int(in_use[-1]),
+            )
         )
-        for device, track in sorted(memory_tracks(trace).items(), key=lambda item: item[0] == NONE)
-    ]
+    return found
 
 
 def _paused_ns(holes: list[Hole], from_ns: int, to_ns: int) -> int:

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from hiptrace.analysis.core.columns import Ints, Mask, chunks, gather, ops_of, pick, rows_of, tally
+from hiptrace.analysis.core.columns import Ints, Mask, chunks, count_by_status, gather, ops_of, pick, rows_of
 from hiptrace.analysis.core.distribution import Distributions, lengths, sort_order
 from hiptrace.analysis.core.selection import overlaps, untimed_extents
-from hiptrace.analysis.stats.figures import (
-    KernelStats,
-    calls_by_group,
-    estimated_figures,
-    figures,
-    kernel_groups,
-    kernel_rows,
-)
+from hiptrace.analysis.stats.figures import KernelStats, kernel_table
+from hiptrace.analysis.stats.tally import Tally, keys_of
 from hiptrace.trace.model import Kind, Status, Trace
 
 _LONGEST_NARROW_NS = 2**32 - 1
@@ -36,7 +30,7 @@ class _Placed:
 
     def counts(self, chosen: Mask) -> Ints:
         """By op and status."""
-        return tally(pick(self._op, chosen), pick(self._status, chosen), self._op_count)
+        return count_by_status(pick(self._op, chosen), pick(self._status, chosen), self._op_count)
 
 
 class KernelIndex:
@@ -49,7 +43,7 @@ class KernelIndex:
     def __init__(self, trace: Trace) -> None:
         events, kernels = trace.events, ops_of(trace, Kind.KERNEL)
         self._trace = trace
-        self._names, self._group_of_op = kernel_groups(trace)
+        self._keys, self._key_of_op = keys_of(trace.ops, kernels, ("name",))
         untimed = rows_of(trace, kernels, *(status for status in Status if status != Status.TIMED))
         self._untimed = _Placed(trace, untimed)
         rows = rows_of(trace, kernels, Status.TIMED)
@@ -62,35 +56,27 @@ class KernelIndex:
         start_ns, op = gather(events.gpu_start_ns, rows), gather(events.op, rows)
         duration_ns = lengths(start_ns, gather(events.gpu_end_ns, rows))
         del rows
-        group = gather(self._group_of_op, op)
-        order = sort_order(group, duration_ns, len(self._names))
+        group = gather(self._key_of_op, op)
+        order = sort_order(group, duration_ns, len(self._keys))
         if duration_ns.max(initial=0) <= _LONGEST_NARROW_NS:
             duration_ns = duration_ns.astype(np.uint32)
         self._start_ns, self._duration_ns = gather(start_ns, order), gather(duration_ns, order)
-        self._bounds = np.append(0, np.cumsum(np.bincount(group, minlength=len(self._names))))
+        self._bounds = np.append(0, np.cumsum(np.bincount(group, minlength=len(self._keys))))
 
     def stats(self, from_ns: int, to_ns: int) -> list[KernelStats]:
         """The same as kernel_stats(trace, Selection(from_ns, to_ns).mask(trace))."""
         counts = self._untimed.counts(self._untimed.inside(from_ns, to_ns))
         if self._is_sampled:
-            is_inside, replays = self._timed.inside(from_ns, to_ns), self._replays.inside(from_ns, to_ns)
+            is_inside = self._timed.inside(from_ns, to_ns)
             counts += self._timed.counts(is_inside)
-            rows = self._timed_rows[is_inside]
-            groups, columns = estimated_figures(
-                self._trace,
-                rows,
-                self._group_of_op[self._trace.events.op[rows]],
-                self._group_of_op,
-                counts,
-                # Work whose replays all lie outside the window is scaled by the share of the whole trace.
-                self._replays.counts(replays if replays.any() else ~replays),
-                calls_by_group(counts, self._group_of_op, len(self._names)),
-            )
+            replays = self._replays.inside(from_ns, to_ns)
+            replay_counts = self._replays.counts(replays if replays.any() else ~replays)
+            tally = Tally.of_sample(self._trace, self._timed_rows[is_inside], counts, replay_counts)
         else:
             timed = self._durations(from_ns, to_ns)
-            calls = timed.count + calls_by_group(counts, self._group_of_op, len(self._names))
-            groups, columns = figures(calls, timed, None)
-        return kernel_rows(self._trace, self._names[groups], columns)
+            tally = Tally.of_durations(self._keys, self._key_of_op, counts, timed)
+            tally.counts[:, Status.TIMED] = timed.count
+        return kernel_table(self._trace, tally)
 
     def _durations(self, from_ns: int, to_ns: int) -> Distributions:
         duration_ns = np.empty_like(self._duration_ns)

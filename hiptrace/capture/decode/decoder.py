@@ -11,14 +11,12 @@ from hiptrace.analysis.core.columns import Mask
 from hiptrace.capture.decode.id_map import IdMap
 from hiptrace.capture.decode.links import Links
 from hiptrace.capture.decode.open_events import Kept, OpenEvents
-from hiptrace.capture.decode.spare_bounds import SpareBounds
 from hiptrace.capture.decode.trace_builder import TraceBuilder
 from hiptrace.capture.ring import layout
 from hiptrace.capture.ring.layout import Type
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Events, Kind, Method, Status
 
-_MAX_REMEMBERED_OPS = 1 << 18
 _KEY_FACTORS = np.random.default_rng().integers(2**63, size=layout.EVENT_KEY_WORDS, dtype=np.uint64) * 2 + 1
 
 _KEPT_OF_OP = ("kind", "name", "device", "stream")
@@ -32,12 +30,10 @@ def _bodies(records: NDArray[np.void], indexes: NDArray[Any], dtype: np.dtype[np
 class Decoder:
     def __init__(self, builder: TraceBuilder, id_map: IdMap) -> None:
         self._builder, self._id_map = builder, id_map
-        self.is_sampled = False
         self._ops: dict[int, tuple[int, ...]] = {}
-        self._wait_ops: dict[int, NDArray[np.void]] = {}
+        self._op_generation = builder.op_generation
         self._open = OpenEvents()
         self._links = Links()
-        self._spare_bounds = SpareBounds()
         self._range_tickets: dict[int, int] = {}
         self._waited_ns: dict[tuple[int, int], int] = {}
         """By device and stream: all that was launched before this time is known to be done."""
@@ -69,14 +65,8 @@ class Decoder:
         work = self._open.kept.where(self._open.kept.is_work)
         is_done = self._has_ended(work)
         self._put_final(work.where(is_done), Events.zeros(int(is_done.sum())))
-        for launch, bound in self._spare_bounds.needed():
-            bound.status[:] = Status.TIMED
-            duration_ns = bound.gpu_end_ns - bound.gpu_start_ns
-            self._builder.totals.add_results(launch.op, bound.status, duration_ns, was=Status.SAMPLED_OUT)
-            self._write(launch, bound)
-        left = work.where(~is_done & (work.kind != Kind.COPY.value) & (work.kind != Kind.FILL.value))
-        oldest = np.unique(left.stream, return_index=True)[1]
-        self._builder.totals.in_flight.update(dict.fromkeys(left.name[oldest].tolist()))
+        self._builder.leave_as_they_are(self._open.kept.id[self._open.kept.is_work][~is_done])
+        self._builder.leave_as_they_are(self._open.kept.id[~self._open.kept.is_work])
 
     def _has_ended(self, work: Kept) -> Mask:
         """Work that a wait has outlasted is not in flight, even if its time was never read."""
@@ -96,7 +86,7 @@ class Decoder:
     def _add_events(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> None:
         first_row = self._builder.event_count
         raw, source, parents = self._links.pair_memory(raw, first_row)
-        tickets, events = tickets[source], Events.zeros(len(raw))
+        tickets, events = tickets[source], Events.zeros(len(raw), np.int64)
         in_graph = np.flatnonzero(raw["tid"] == 0)
         links = self._take_links(raw, tickets)
         # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
@@ -108,7 +98,7 @@ class Decoder:
         start_ns = self._times(raw["start_ns"])
         end_ns = np.maximum(self._times(raw["end_ns"]), start_ns)
         rows, no_estimate = first_row + np.arange(len(raw)), np.full(len(raw), NONE)
-        kept = Kept(op, kind, name, device, stream, tickets, rows, start_ns, end_ns, no_estimate)
+        kept = Kept(kind, name, device, stream, tickets, rows, start_ns, end_ns, no_estimate)
         events.op[:], events.parent[:] = op, parents
         events.call_start_ns[:], events.call_end_ns[:] = start_ns, end_ns
         is_senseless = (status == Status.TIMED) | (status >= len(Status))
@@ -118,12 +108,10 @@ class Decoder:
         is_open[in_graph] = False
         self._open.add(kept.where(is_open))
         places, is_found = self._open.find(links[in_graph])
-        events.parent[in_graph[is_found]] = self._open.kept.row[places]
+        events.parent[in_graph[is_found]] = self._open.kept.id[places]
         events.status[in_graph] = Status.UNFINISHED
         events.call_start_ns[in_graph] = events.call_end_ns[in_graph] = 0
         self._builder.add_calls(events)
-        self._builder.totals.add_events(events.op, events.status)
-        self._builder.totals.add_inside(self._open.kept.op[places], op[in_graph[is_found]])
 
         # Work inside a graph has no call, so the times that came with it are the GPU's.
         timed = Events.zeros(len(in_graph))
@@ -143,16 +131,15 @@ class Decoder:
     def _ops_of(self, raw: NDArray[np.void]) -> NDArray[np.int64]:
         words = raw[:, None].view(np.uint32)[:, : layout.EVENT_KEY_WORDS]
         keys, inverse = np.unique(np.einsum("ij,j->i", words, _KEY_FACTORS), return_inverse=True)
-        if len(self._ops) > _MAX_REMEMBERED_OPS:
-            self._ops.clear()
+        if self._op_generation != self._builder.op_generation:
+            self._ops, self._op_generation = {}, self._builder.op_generation
         if new := [place for place, key in enumerate(keys.tolist()) if key not in self._ops]:
             example = np.empty(len(keys), np.intp)
             example[inverse] = np.arange(len(raw))
-            ops = self._id_map.ops(raw.view("V72")[example[new]].view(layout.EVENT))
+            ops = self._id_map.ops(raw.view("V72")[example[new]].view(layout.EVENT), self._builder.texts)
             indexes = self._builder.add_ops(ops)
             kept = zip(indexes.tolist(), *(ops[column].tolist() for column in _KEPT_OF_OP), strict=True)
             self._ops.update(zip(keys[new].tolist(), kept, strict=True))
-            self._wait_ops.update((indexes[i], ops[[i]]) for i in np.flatnonzero(ops["kind"] == Kind.WAIT))
         return np.array([self._ops[key] for key in keys.tolist()]).T.take(inverse, axis=1)
 
     def _add_returns(self, raw: NDArray[np.void]) -> None:
@@ -160,14 +147,14 @@ class Decoder:
             raw["ticket"][index] = self._range_tickets.pop(int(raw["ticket"][index]), 2**63)
         closed, source = self._open.close(raw["ticket"], is_work=False)
         events = Events.zeros(len(source))
-        events.op[:], events.status[:] = closed.op, Status.DONE
+        events.op[:], events.status[:] = self._builder.ops_of(closed.id), Status.DONE
         events.call_end_ns[:] = np.maximum(self._times(raw["end_ns"][source]), closed.start_ns)
         is_wait, error = closed.kind == Kind.WAIT.value, raw["error"][source]
         for index in np.flatnonzero(is_wait & (error != 0)):
-            failed = self._wait_ops[closed.op[index]].copy()
+            failed = self._builder.catalog.ops[[events.op[index]]]
             failed["error"] = self._id_map.name(int(error[index]))
             events.op[index], events.status[index] = self._builder.add_ops(failed)[0], Status.FAILED
-        self._builder.add_returns(closed.row, events)
+        self._builder.add_returns(closed.id, events)
         self._note_done_before(closed.where(is_wait & (error == 0) & (raw["gave_up"][source] == 0)))
 
     def _note_done_before(self, calls: Kept) -> None:
@@ -191,7 +178,7 @@ class Decoder:
         is_timed = events.status == Status.TIMED.value
         duration_ns = events.gpu_end_ns - events.gpu_start_ns
         self._open.kept.estimate_ns[is_matched] = np.where(is_timed, duration_ns, NONE)
-        self._write(work.where(is_timed), events[is_timed])
+        self._builder.add_results(work.id[is_timed], events[is_timed], is_final=False)
 
     def _results(self, raw: NDArray[np.void]) -> Events:
         events = Events.zeros(len(raw))
@@ -203,20 +190,13 @@ class Decoder:
 
     def _put_final(self, work: Kept, events: Events) -> None:
         """Those with no method are untimed, or keep the estimate that they have."""
-        bound_places = np.flatnonzero(events.method == Method.AT_MOST.value)
-        bounds = events[bound_places]
         self._set_status(work, events)
-        status, duration_ns = events.status, events.gpu_end_ns - events.gpu_start_ns
-        keeps_estimate = (work.estimate_ns != NONE) & (status != Status.TIMED.value)
-        status[keeps_estimate], duration_ns[keeps_estimate] = Status.TIMED, work.estimate_ns[keeps_estimate]
-        self._builder.totals.add_results(work.op, status, duration_ns)
-        if self.is_sampled:
-            is_left_out = status[bound_places] == Status.SAMPLED_OUT.value
-            self._spare_bounds.offer(work.where(bound_places[is_left_out]), bounds[is_left_out])
-            self._spare_bounds.note_samples(work.where(status == Status.TIMED.value))
+        keeps_estimate = (work.estimate_ns != NONE) & (events.status != Status.TIMED.value)
         if keeps_estimate.any():
+            self._builder.leave_as_they_are(work.id[keeps_estimate])
             work, events = work.where(~keeps_estimate), events[~keeps_estimate]
-        self._write(work, events)
+        if len(events):
+            self._builder.add_results(work.id, events)
 
     def _set_status(self, work: Kept, events: Events) -> None:
         """Also wipes the times of those that turn out not to be timed."""
@@ -226,15 +206,5 @@ class Decoder:
             # Their first launches were timed before the process could be told.
             is_timed &= ~(is_kernel & np.isin(work.name, list(excluded)))
         events.status[:] = np.where(is_timed, Status.TIMED.value, Status.UNTIMED.value)
-        if self.is_sampled:
-            # Scaled up to stand for many launches, one upper bound would spoil an estimate.
-            is_doubtful = is_timed & is_kernel & (events.method == Method.AT_MOST.value)
-            events.status[is_doubtful], is_timed[is_doubtful] = Status.SAMPLED_OUT, False
         for column in (events.method, events.gpu_start_ns, events.gpu_end_ns):
             column[~is_timed] = 0
-
-    def _write(self, work: Kept, events: Events) -> None:
-        if len(events):
-            self._builder.add_results(work.row, events)
-            gpus = np.array([*self._builder.catalog.gpu_of_devices(), NONE])[work.device]
-            self._builder.totals.add_work(gpus, events.gpu_start_ns, events.gpu_end_ns)

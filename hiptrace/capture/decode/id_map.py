@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hiptrace.capture.decode.binaries import Binaries
 from hiptrace.capture.decode.symbolizer import Symbolizer
-from hiptrace.capture.ring.layout import BRANCH_STREAM, IMPLIED_FREE_API, Fact
+from hiptrace.capture.ring.layout import BRANCH_STREAM, FIRST_ID, IMPLIED_FREE_API, TEXT_LIFETIME_IDS, Fact
 from hiptrace.symbols.names import kernel_name
 from hiptrace.trace.catalog import (
     NONE,
@@ -37,6 +37,7 @@ from hiptrace.trace.model import (
     HostMemory,
     Kind,
     blank_ops,
+    has_text,
 )
 
 _NO_CODE_ERRORS = {
@@ -54,6 +55,11 @@ def _base_name(path: bytes) -> str:
     return path.rpartition(b"/")[2].removesuffix(b" (deleted)").decode(errors="replace")
 
 
+def _mapped(ids: NDArray[Any], index_of: Callable[[int], int]) -> NDArray[np.int32]:
+    distinct, place = np.unique(ids, return_inverse=True)
+    return np.array([index_of(each) for each in distinct.tolist()], np.int32)[place]
+
+
 class IdMap:
     def __init__(
         self,
@@ -68,6 +74,9 @@ class IdMap:
         self._pattern, self._on_excluded = pattern, on_excluded
         self._files = Binaries(row.pid)
         self._names: dict[int, int] = {}
+        self._texts: dict[int, str] = {}
+        self._older_texts: dict[int, str] = {}
+        """Texts can be new each time, so those that the process can no longer refer to are dropped."""
         self._by_spelling: dict[str, int] = {}
         self._sites: dict[int, int] = {}
         self._threads: dict[int, int] = {}
@@ -94,7 +103,7 @@ class IdMap:
         first, _, second = data.partition(b"\0")
         text = first.decode(errors="replace")
         if what == Fact.TEXT:
-            self._names[number] = self._plain(text)
+            self._learn_text(number, text)
         elif what == Fact.KERNEL:
             binary, _, demangled = second.partition(b"\0")
             self._learn_kernel(numbers, text, binary, demangled.decode(errors="replace"))
@@ -133,10 +142,12 @@ class IdMap:
         return bool(self._threads)
 
     def name(self, text_id: int) -> int:
+        if text_id not in self._names and (text := self._text(text_id)) is not None:
+            self._names[text_id] = self._plain(text)
         return self._names.get(text_id, NONE)
 
-    def ops(self, events: NDArray[np.void]) -> NDArray[np.void]:
-        """The op of each event. Meant for the few events that differ from all before."""
+    def ops(self, events: NDArray[np.void], texts: list[str]) -> NDArray[np.void]:
+        """The op of each of the events that differ from all before. Names of ranges and marks go to texts."""
         if (events["api"] == IMPLIED_FREE_API).any():
             self._names[IMPLIED_FREE_API] = self._plain(IMPLIED_FREE_NAME)
         ops = blank_ops(len(events))
@@ -144,13 +155,19 @@ class IdMap:
         for column, values in (("direction", Direction), ("host_memory", HostMemory)):
             ops[column] = np.where((events[column] < len(values)) & (kind == Kind.COPY), events[column], 0)
         ops["blocking"], ops["process"] = events["blocking"] != 0, self.process
-        for column, known in (
-            *(("name", self._names), ("api", self._names), ("error", self._names)),
-            *(("site", self._sites), ("device", self._devices)),
-        ):
-            ops[column] = [known.get(each, NONE) for each in events[column].tolist()]
-        ops["thread"] = [self._thread(tid) if tid else NONE for tid in events["tid"].tolist()]
-        ops["stream"] = [self._stream(*ids) for ids in events[["stream", "device"]].tolist()]
+        is_text = has_text(kind)
+        ops["name"] = _mapped(np.where(is_text, 0, events["name"]), self.name)
+        ops["name"][is_text] = len(texts) + np.arange(is_text.sum())
+        texts += [
+            "(unknown)" if text is None else text
+            for text in map(self._text, events["name"][is_text].tolist())
+        ]
+        ops["api"], ops["error"] = _mapped(events["api"], self.name), _mapped(events["error"], self.name)
+        ops["site"] = _mapped(events["site"], lambda each: self._sites.get(each, NONE))
+        ops["device"] = _mapped(events["device"], lambda each: self._devices.get(each, NONE))
+        ops["thread"] = _mapped(events["tid"], lambda tid: self._thread(tid) if tid else NONE)
+        streams = events["stream"].astype(np.int64) << 8 | events["device"]
+        ops["stream"] = _mapped(streams, lambda both: self._stream(*divmod(both, 256)))
         is_launch = (kind == Kind.KERNEL) & (events["tid"] != 0)
         for index, axis in enumerate("xyz"):
             ops[f"grid_{axis}"] = events["grid"][:, index] * is_launch
@@ -162,6 +179,18 @@ class IdMap:
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):
             self._ask_about_kernel(name, device, error)
         return ops
+
+    def _learn_text(self, text_id: int, text: str) -> None:
+        if text_id < FIRST_ID:
+            self._names[text_id] = self._plain(text)
+            return
+        # Twice as many as need be, for a thread that was held up between taking an id and using it.
+        if len(self._texts) >= 2 * TEXT_LIFETIME_IDS:
+            self._older_texts, self._texts = self._texts, {}
+        self._texts[text_id] = text
+
+    def _text(self, text_id: int) -> str | None:
+        return self._texts.get(text_id, self._older_texts.get(text_id))
 
     def _plain(self, text: str) -> int:
         return self._catalog.names.intern(Name.plain(text))

@@ -63,7 +63,7 @@ class Links:
             raw["kind"][places], raw["api"][places] = Kind.FREE, IMPLIED_FREE_API
             raw["end_ns"][places] = raw["start_ns"][places]
             freed += zip(places.tolist(), (allocation for _, allocation in implied), strict=True)
-        parents = np.full(len(raw), NONE, np.int32)
+        parents = np.full(len(raw), NONE, np.int64)
         for place, allocation in freed:
             parents[place], raw["bytes"][place] = allocation.row, allocation.bytes
             raw["device"][place] = 0 if allocation.is_on_host else allocation.device_id

@@ -15,13 +15,12 @@ from hiptrace.trace.model import is_gpu_work
 class Kept(NamedTuple):
     """What is needed to close some events, as one array a field."""
 
-    op: Ints
     kind: Ints
     name: Ints
     device: Ints
     stream: Ints
     ticket: Ints
-    row: Ints
+    id: Ints
     start_ns: Ints
     end_ns: Ints
     estimate_ns: Ints

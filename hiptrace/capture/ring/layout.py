@@ -11,6 +11,12 @@ SLOTS = 1 << 19
 SKIP_SLOTS = 1 << 16
 SEATS = 4
 BRANCH_STREAM = 1 << 31
+EXITED = 1 << 8
+"""Set in exit_status, beside the status, once the process has called exit."""
+FIRST_ID = 8192
+"""The ids of texts below it name the hooks."""
+TEXT_LIFETIME_IDS = 1 << 17
+"""A process gives a text a new id once it has given out so many after the old one."""
 IMPLIED_FREE_API = 8191
 """An id that no process gives out, for the frees that the recorder adds."""
 
@@ -115,6 +121,7 @@ HEADER = _struct(
     registered_variables=(160, "u8"),
     first_drop_ns=(168, "i8"),
     last_drop_ns=(176, "i8"),
+    exit_status=(184, "u4"),
     seats=(192, (SEAT, SEATS)),
 )
 SKIP_OFFSET = HEADER.itemsize

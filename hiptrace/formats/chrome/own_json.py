@@ -15,21 +15,18 @@ from hiptrace.formats.chrome.read import to_ns
 from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
 from hiptrace.formats.core.detect import Input
 from hiptrace.formats.core.records import Reading
-from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Note, Rows, reference_fields
+from hiptrace.trace.catalog import NONE, ROW_TYPES, Note, Rows
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import (
     OP,
     OP_COLUMNS,
-    OP_REFERENCES,
-    Direction,
     Events,
-    HostMemory,
-    Kind,
     Method,
     Progress,
     Status,
     Trace,
 )
+from hiptrace.trace.validation import check_indexes, check_ops, check_rows
 
 _VERSION = 1
 _STATUSES = {None: NONE} | {status.name.lower(): status.value for status in Status}
@@ -74,7 +71,7 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
             progress(share())
     op, status, method, link, parent, start_ns, duration_ns = map(np.concatenate, zip(*parts, strict=True))
     del parts
-    _check_indexes(op, 0, len(trace.ops))
+    check_indexes(op, 0, len(trace.ops))
     has_call = (trace.ops["thread"] != NONE)[op]
     is_event, is_work = status != NONE, method != NONE
     events = trace.events = Events.blank(int(is_event.sum()))
@@ -126,17 +123,8 @@ def _decode_catalog(source: Input, keys: dict[str, msgspec.Raw]) -> Trace:
     for table, row_type in ROW_TYPES.items():
         rows = msgspec.json.decode(own.get(table, b"[]"), type=list[row_type])  # type: ignore[valid-type]
         setattr(trace, table, Rows(rows))
-        for name in reference_fields(table):
-            _check_indexes([getattr(row, name) for row in rows], NONE, len(getattr(trace, REFERENCES[name])))
+        check_rows(trace, table, rows)
     ops = msgspec.json.decode(own["ops"], type=dict[str, list[int | bool]])
     trace.ops = np.array(list(zip(*(ops[column] for column in OP_COLUMNS), strict=True)), OP)
-    for name, choices in (("kind", Kind), ("direction", Direction), ("host_memory", HostMemory)):
-        _check_indexes(trace.ops[name], 0, len(choices))
-    for name in OP_REFERENCES:
-        _check_indexes(trace.ops[name], NONE, len(getattr(trace, REFERENCES[name])))
+    check_ops(trace, trace.ops)
     return trace
-
-
-def _check_indexes(indexes: Any, lowest: int, count: int) -> None:
-    if len(indexes) and (np.min(indexes) < lowest or np.max(indexes) >= count):
-        raise ValueError("it refers to an entry that its hiptrace key lacks")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hiptrace.formats.core.detect import Format, Input, detect, explained
-from hiptrace.trace import frames
 from hiptrace.trace.catalog import Note
 from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.trace_file import TraceFile
 
 _DEEPEST_SUBFOLDER = 3
+_SNAPSHOT = re.compile(r"\.snapshot-\d+(?=\.hiptrace$)")
 _NAMED_LIKE_A_TRACE = (".hiptrace", ".json.gz", ".rpd", "_trace.csv")
 _ROCPROF_EXTRAS = ("_stats.csv", "agent_info.csv", "counter_collection.csv", "hsa_api_trace.csv")
 
@@ -54,9 +55,23 @@ def _search(folder: Path, notes: list[Note]) -> list[Input]:
                 if path.name.endswith(_NAMED_LIKE_A_TRACE):
                     notes.append(Note(f"Left out: {error}"))
         if inputs := [each for each in inputs if each.is_certain]:
-            return inputs
+            return _without_snapshots(inputs, notes)
         folders = list(filter(Path.is_dir, entries))
     raise HiptraceError(f"{folder} holds no trace. Name a trace file, or a folder that has some.")
+
+
+def _without_snapshots(inputs: list[Input], notes: list[Note]) -> list[Input]:
+    """Those that lie beside their flight recording would count its events twice."""
+    paths = {each.path for each in inputs}
+
+    def is_snapshot(path: Path) -> bool:
+        original = path.with_name(_SNAPSHOT.sub("", path.name))
+        return original != path and original in paths
+
+    kept = [each for each in inputs if not is_snapshot(each.path)]
+    if len(kept) < len(inputs):
+        notes.append(Note("Snapshots beside their recording are left out. Name one to open it."))
+    return kept
 
 
 def _leave_out_exports(found: Found) -> None:
@@ -79,14 +94,8 @@ def _leave_out_exports(found: Found) -> None:
 
 
 def _origin_and_pids(native: Input) -> tuple[int | None, set[int]]:
-    with native.open() as (file, _):
-        header, pids = os.pread(file.fileno(), frames.HEADER.size, 0), set()
-        if len(header) < frames.HEADER.size:
-            return None, set()
-        try:
-            for frame in frames.scan(file.fileno(), len(header)):
-                if frame.table == "processes":
-                    pids.update(frame.read(file.fileno())["pid"].to_pylist())
-        except frames.DamagedFrameError:
-            pass  # The reader reports it.
-        return frames.HEADER.unpack(header)[2], pids
+    try:
+        catalog = TraceFile(native.path).catalog
+    except HiptraceError:
+        return None, set()  # The reader reports it.
+    return catalog.origin_unix_ns, {process.pid for process in catalog.processes}

@@ -9,12 +9,14 @@ from pathlib import Path
 from hiptrace.formats.core.detect import Format, Input, detect, explained
 from hiptrace.formats.core.progress import part_of
 from hiptrace.formats.discover.find import Found, find
-from hiptrace.formats.discover.repeats import Part, without_repeats
-from hiptrace.trace.catalog import Note
+from hiptrace.formats.discover.repeats import Part, may_be_the_same, without_repeats
+from hiptrace.trace.catalog import Note, Process
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Progress, Trace, no_progress
 from hiptrace.trace.reader import read_trace
+from hiptrace.trace.source import Source
+from hiptrace.trace.trace_file import TraceFile
 
 _MOST_NOTES_OF_FILES = 4
 
@@ -34,10 +36,34 @@ def trace_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def load(paths: Sequence[Path], progress: Progress = no_progress) -> Trace:
-    return load_found(find(paths), progress)
+    return open_source(paths, progress).load(progress=progress)
 
 
-def load_found(found: Found, progress: Progress) -> Trace:
+def open_source(paths: Sequence[Path], progress: Progress = no_progress) -> Source:
+    """Our own files are read when their events are asked for. Others are loaded whole."""
+    found = find(paths)
+    if all(each.format == Format.NATIVE and not each.is_gzipped for each in found.inputs):
+        files = [TraceFile(each.path) for each in found.inputs]
+        if not _may_repeat(files):
+            return Source.of_files(files, _few_of(found.notes))
+    return Source(_load_found(found, progress))
+
+
+def _may_repeat(files: Sequence[TraceFile]) -> bool:
+    """Whether two have one process. Only their events can then tell if one repeats the other."""
+    owners: defaultdict[int, list[tuple[Process, TraceFile]]] = defaultdict(list)
+    for file in files:
+        for process in file.catalog.processes:
+            if any(
+                other is not file and may_be_the_same(process, theirs)
+                for theirs, other in owners[process.pid]
+            ):
+                return True
+            owners[process.pid].append((process, file))
+    return False
+
+
+def _load_found(found: Found, progress: Progress) -> Trace:
     groups = _groups(found.inputs)
     sizes = [sum(each.path.stat().st_size for each in group) for group in groups]
     parts, done, total = [], 0, sum(sizes)
@@ -47,13 +73,13 @@ def load_found(found: Found, progress: Progress) -> Trace:
         done += size
     notes = list(found.notes)
     parts = without_repeats(parts, notes)
-    notes = few_of(notes) + _align_without_wall_clock(parts)
+    notes = _few_of(notes) + _align_without_wall_clock(parts)
     trace = merge([part.trace for part in parts])
     trace.notes.extend(notes)
     return trace
 
 
-def few_of(notes: list[Note]) -> list[Note]:
+def _few_of(notes: list[Note]) -> list[Note]:
     """A cluster's folder would otherwise fill the summary with a line for each rank."""
     if len(notes) <= _MOST_NOTES_OF_FILES:
         return notes

@@ -8,8 +8,8 @@ from hiptrace.analysis.core.columns import Ints, distinct, split
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
 from hiptrace.analysis.stats.ranges import project_ranges
 from hiptrace.formats.export.chrome_levels import nesting_levels
-from hiptrace.formats.export.source import Piece
 from hiptrace.trace.model import Events, Status, Trace
+from hiptrace.trace.piece import Piece
 
 
 class Ranges:

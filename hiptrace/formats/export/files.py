@@ -14,13 +14,15 @@ from isal import igzip
 
 from hiptrace.analysis.core.selection import Selection
 from hiptrace.formats.core.progress import part_of
-from hiptrace.formats.export.source import Source
+from hiptrace.formats.export.feed import Feed
 from hiptrace.trace.catalog import NONE, Process
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.files import create_draft
 from hiptrace.trace.model import Progress, Trace, no_progress
+from hiptrace.trace.source import Source
 
-SUFFIXES = (".json", ".json.gz", ".csv", ".parquet")
+SUFFIXES = (".json", ".json.gz", ".csv", ".parquet", ".hiptrace")
+_OPENING_SHARE = 0.02
 _RANK = "{rank}"
 
 
@@ -35,8 +37,10 @@ def export(
 ) -> list[Path]:
     """Returns the files written: path, or one for each rank where path holds "{rank}"."""
     check_target(path, force=force)
-    source = Source.of(trace) if isinstance(trace, Trace) else trace
-    ranks = _ranks(source.catalog.processes) if _RANK in str(path) else {NONE: []}
+    source = Source(trace) if isinstance(trace, Trace) else trace
+    feed = Feed.of(source, Selection(start_ns, end_ns), part_of(progress, 0, _OPENING_SHARE))
+    progress = part_of(progress, _OPENING_SHARE, 1 - _OPENING_SHARE)
+    ranks = _ranks(feed.catalog.processes) if _RANK in str(path) else {NONE: []}
     targets = {rank: Path(str(path).replace(_RANK, str(rank))) for rank in ranks}
     for target in targets.values():
         check_target(target, force=force)
@@ -46,9 +50,9 @@ def export(
             target.parent.mkdir(parents=True, exist_ok=True)
             drafts[target] = target.resolve().with_name(f".hiptrace-{secrets.token_hex(8)}.part")
             with os.fdopen(create_draft(drafts[target], target), "wb") as file:
-                part = source if rank == NONE else source.only(ranks[rank])
+                part = feed if rank == NONE else feed.only(ranks[rank])
                 share = part_of(progress, index / len(ranks), 1 / len(ranks))
-                _write(part, Selection(start_ns, end_ns), rank, target.name.lower(), file, share)
+                _write(part, rank, target.name.lower(), file, share)
         for target in drafts:
             check_target(target, force=force)  # Again, since writing can take minutes.
         for target, draft in drafts.items():
@@ -82,18 +86,22 @@ def _ranks(processes: Sequence[Process]) -> dict[int, list[int]]:
     return dict(sorted(ranks.items())) or {0: []}
 
 
-def _write(
-    source: Source, window: Selection, rank: int, name: str, file: BinaryIO, progress: Progress
-) -> None:
+def _write(feed: Feed, rank: int, name: str, file: BinaryIO, progress: Progress) -> None:
+    if name.endswith(".hiptrace"):
+        from hiptrace.formats.export.write_native import write_native
+
+        write_native(feed, file.fileno(), progress)
+        return
     if name.endswith((".csv", ".parquet")):
         from hiptrace.formats.export.write_tables import write_kernel_csv, write_parquet
 
-        pieces = (piece.within(source.catalog, window) for piece in source.pieces(progress))
-        (write_kernel_csv if name.endswith(".csv") else write_parquet)(source.catalog, pieces, file)
+        (write_kernel_csv if name.endswith(".csv") else write_parquet)(
+            feed.catalog, feed.pieces(progress), file
+        )
         return
     from hiptrace.formats.export.write_chrome import write_chrome
 
     if name.endswith(".gz"):
         file = igzip.IGzipFile("", "wb", 1, file)  # type: ignore[no-untyped-call, assignment]
     with file:
-        write_chrome(source, window, rank, file, progress)
+        write_chrome(feed, rank, file, progress)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,9 +11,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from hiptrace.analysis.core import units
 from hiptrace.analysis.core.columns import Ints, Mask, ops_of, split
-from hiptrace.analysis.core.selection import EVERYTHING, LATEST_NS, Selection
+from hiptrace.analysis.core.selection import LATEST_NS, Selection
 from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.formats.chrome.own_json import encode_catalog
 from hiptrace.formats.core.progress import part_of
@@ -23,9 +21,10 @@ from hiptrace.formats.export.chrome_lines import Lines, beginning, digits, line,
 from hiptrace.formats.export.chrome_ranges import Ranges
 from hiptrace.formats.export.chrome_slices import Slices
 from hiptrace.formats.export.chrome_tracks import Tracks
-from hiptrace.formats.export.source import Piece, Source
-from hiptrace.trace.catalog import NONE, Note, Rows
+from hiptrace.formats.export.feed import Feed
+from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Method, Progress, Status, Trace
+from hiptrace.trace.piece import Piece
 
 _SURVEY_SHARE = 0.1
 _WRITES_AHEAD = 4
@@ -33,10 +32,9 @@ _FROM_CALL, _TO_WORK, _TO_REPLAY = range(3)
 _Text = Iterator[bytes | pa.Buffer]
 
 
-def write_chrome(source: Source, window: Selection, rank: int, file: BinaryIO, progress: Progress) -> None:
-    catalog = _as_of_window(source.catalog, window)
-    file.write(_header(catalog, rank))
-    texts = _Writer(catalog, window).texts(source, progress)
+def write_chrome(feed: Feed, rank: int, file: BinaryIO, progress: Progress) -> None:
+    file.write(_header(feed.catalog, rank))
+    texts = _Writer(feed.catalog, feed.window).texts(feed, progress)
     file.write(memoryview(next(texts, b","))[1:])
     # Writing and compressing release the interpreter, and so go on beside the formatting.
     with ThreadPoolExecutor(1) as thread:
@@ -48,16 +46,6 @@ def write_chrome(source: Source, window: Selection, rank: int, file: BinaryIO, p
         for write in writes:
             write.result()
     file.write(b"\n]}\n")
-
-
-def _as_of_window(catalog: Trace, window: Selection) -> Trace:
-    if window == EVERYTHING:
-        return catalog
-    from_ns, to_ns = window.window
-    end = "its end" if window.to_ns is None else units.duration(to_ns)
-    note = Note(f"This is the part of a trace from {units.duration(window.from_ns or 0)} to {end}.")
-    holes = Rows(hole for hole in catalog.holes if hole.start_ns < to_ns and hole.end_ns >= from_ns)
-    return dataclasses.replace(catalog, holes=holes, notes=Rows([*catalog.notes, note]))
 
 
 def _header(catalog: Trace, rank: int) -> bytes:
@@ -99,25 +87,27 @@ class _Writer:
         self._flow_lines, self._projection_lines = Lines(self._begin_flow), Lines(self._begin_projection)
         self._counted_pids: set[int] = set()
 
-    def texts(self, source: Source, progress: Progress) -> _Text:
-        ranges, memory, opened_replays = self._survey(source, part_of(progress, 0, _SURVEY_SHARE))
-        for whole in source.pieces(part_of(progress, _SURVEY_SHARE, 1 - _SURVEY_SHARE)):
-            piece = whole.within(self._catalog, self._window)
+    def texts(self, feed: Feed, progress: Progress) -> _Text:
+        ranges, memory, opened_replays = self._survey(feed, part_of(progress, 0, _SURVEY_SHARE))
+        for piece in feed.pieces(part_of(progress, _SURVEY_SHARE, 1 - _SURVEY_SHARE)):
             yield from self._piece(piece, ranges, opened_replays)
         yield from self._ranges(ranges)
         yield from self._memory(memory)
         yield from self._remarks()
         yield from map(line, self._tracks.metadata(self._counted_pids))
 
-    def _survey(self, source: Source, progress: Progress) -> tuple[Ranges, Piece, Ints]:
+    def _survey(self, feed: Feed, progress: Progress) -> tuple[Ranges, Piece, Ints]:
         """Collects what cannot be written from one piece alone."""
-        is_range, is_memory = ops_of(self._catalog, Kind.RANGE), ops_of(self._catalog, Kind.ALLOC, Kind.FREE)
+        is_range = ops_of(self._catalog, Kind.RANGE)
         ranges, memory, parents = [], [], [np.array([LATEST_NS])]
+        live_ids = np.empty(0, np.int64)
         if ops_of(self._catalog, Kind.RANGE, Kind.ALLOC, Kind.REPLAY).any():
-            for piece in source.pieces(progress):
+            for piece in feed.segments(progress):
                 op, parent = piece.events.op, piece.events.parent
-                ranges.append(piece[is_range[op]].within(self._catalog, self._window))
-                memory.append(piece[is_memory[op]])
+                ranges.append(feed.within(piece[is_range[op]]))
+                calls = piece.memory_calls(self._catalog.ops)
+                memory.append(calls[~np.isin(calls.ids, live_ids)])
+                live_ids = piece.live_allocations(self._catalog.ops).ids
                 parents.append(np.unique(parent[(parent != NONE) & ~self._has_call[op]]))
         found = Ranges(self._catalog, Piece.join(ranges), self._tracks.of_call)
         return found, Piece.join(memory), np.unique(np.concatenate(parents))
@@ -130,7 +120,7 @@ class _Writer:
             events.status == Status.TIMED,
         )
         is_opened = kind == Kind.REPLAY
-        rows = piece.rows[is_opened]
+        rows = piece.ids[is_opened]
         is_opened[is_opened] = opened_replays[np.searchsorted(opened_replays, rows)] == rows
 
         calls = _chosen(piece, has_call & (kind != Kind.RANGE))
@@ -151,12 +141,12 @@ class _Writer:
 
     def _links(self, piece: Piece) -> Ints:
         is_inside = ~self._has_call[piece.events.op] & (piece.events.parent != NONE)
-        return np.where(is_inside, piece.events.parent, piece.rows) + 1
+        return np.where(is_inside, piece.events.parent, piece.ids) + 1
 
     def _calls(self, piece: Piece, levels: Ints) -> _Text:
         events = piece.events
         duration_ns = events.call_end_ns - events.call_start_ns
-        links, start = digits(piece.rows + 1), microseconds(events.call_start_ns)
+        links, start = digits(piece.ids + 1), microseconds(events.call_start_ns)
         parent = optional("parent", lambda: digits(events.parent + 1), events.parent != NONE)
         keys = [events.op, events.status, events.is_open(), levels]
         yield from self._call_lines.format(

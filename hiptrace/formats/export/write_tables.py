@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from hiptrace.formats.export.source import Piece
 from hiptrace.formats.tabular.cells import no_formula
 from hiptrace.formats.tabular.table import EventTables
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.piece import Piece
 
 _STEADILY_RISING = ("event", "parent", "gpu_start_ns", "gpu_end_ns", "call_start_ns", "call_end_ns")
 _DURATIONS = ("gpu_duration_ns", "call_duration_ns")
@@ -34,7 +34,7 @@ def write_parquet(catalog: Trace, pieces: Iterable[Piece], file: BinaryIO) -> No
         store_schema=False,  # Or the names would come back as categories, which differ from file to file.
     ) as writer:
         for piece in filter(len, pieces):
-            writer.write_table(tables.build(piece.events, piece.rows))
+            writer.write_table(tables.build(piece.events, piece.ids))
         writer.add_key_value_metadata({"hiptrace.notes": "\n".join(note.text for note in catalog.notes)})
 
 
@@ -49,7 +49,7 @@ def write_kernel_csv(catalog: Trace, pieces: Iterable[Piece], file: BinaryIO) ->
         own = {
             "Dispatch_Id": np.arange(len(piece)) + written + 1,
             **kernel,
-            "Correlation_Id": np.where(events.parent == NONE, piece.rows, events.parent) + 1,
+            "Correlation_Id": np.where(events.parent == NONE, piece.ids, events.parent) + 1,
             "Start_Timestamp": events.gpu_start_ns,
             "End_Timestamp": events.gpu_end_ns,
         }

@@ -51,7 +51,8 @@ def notices(summary: Summary, *, is_growing: bool) -> list[str]:
     }
     if graphs and graphs.unseen_replays and not is_growing:
         found[f"{caveats.unseen_graph_time(graphs)}."] = True
-    return [*summary.notes, *(text for text, applies in found.items() if applies)]
+    reasons = [f"Snapshot: {each.reason}." for each in summary.triggers[:_MOST_LISTED]]
+    return [*reasons, *summary.notes, *(text for text, applies in found.items() if applies)]
 
 
 def describe_summary(title: str, summary: Summary, *, is_growing: bool) -> Description:

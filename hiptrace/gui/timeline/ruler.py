@@ -15,9 +15,10 @@ from hiptrace.gui.index.lanes import Role
 from hiptrace.gui.raster import draw_area
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import duration
-from hiptrace.gui.ticks import exact
+from hiptrace.gui.ticks import Ticks, exact
 from hiptrace.gui.timeline.frame import HEADER_WIDTH, Axis
 from hiptrace.gui.viewport import Span
+from hiptrace.report.clock import time_of_day
 
 _LEFT, _RIGHT = (
     Qt.AlignmentFlag.AlignVCenter | side for side in (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignRight)
@@ -66,7 +67,7 @@ class Ruler(_Strip):
             painter.fillRect(self.rect(), QColor(look.window))
             painter.setPen(QColor(look.muted))
             for time_ns in marks.times_ns:
-                x, text = int(axis.x_of(time_ns)), marks.label(time_ns)
+                x, text = int(axis.x_of(time_ns)), self._label(marks, time_ns)
                 painter.fillRect(x, 5, 1, height, QColor(look.line))
                 if x >= HEADER_WIDTH and x + 5 + painter.fontMetrics().horizontalAdvance(text) < self.width():
                     painter.drawText(QRectF(x + 5, 0, 200, height), _LEFT, text)
@@ -75,7 +76,15 @@ class Ruler(_Strip):
             painter.setPen(QColor(look.text if marks.base_ns else look.muted))
             base = exact(marks.base_ns, 10 ** (len(str(marks.base_ns)) - len(str(marks.base_ns).rstrip("0"))))
             text = f"from {base}" if marks.base_ns else f"{duration(axis.span.length_ns)} in view"
+            if self._state.shows_time_of_day:
+                text = time_of_day(self._state.document.trace, axis.span.start_ns).partition("T")[0]
             painter.drawText(QRectF(0, 0, HEADER_WIDTH - 8, height), _RIGHT, text)
+
+    def _label(self, marks: Ticks, time_ns: int) -> str:
+        if not self._state.shows_time_of_day:
+            return marks.label(time_ns)
+        clock = time_of_day(self._state.document.trace, time_ns).partition("T")[2]
+        return clock[:-3] if marks.step_ns >= 10**6 else clock
 
     def _draw_range(self, painter: QPainter, axis: Axis) -> None:
         chosen, look = self._state.range, theme.current()
@@ -151,7 +160,7 @@ class Overview(_Strip):
             painter.setFont(theme.small_font())
             area = QRectF(10, 0, HEADER_WIDTH - 18, height)
             painter.setPen(QColor(look.text))
-            painter.drawText(area, _LEFT, "Whole trace")
+            painter.drawText(area, _LEFT, "Loaded part" if self._state.document.page else "Whole trace")
             painter.setPen(QColor(look.muted))
             document = self._state.document
             painter.drawText(

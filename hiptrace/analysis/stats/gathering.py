@@ -1,0 +1,159 @@
+"""Takes the totals of a trace of any length: from memory, from what its files store, or piece by piece."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hiptrace.analysis.core.selection import EVERYTHING, LATEST_NS, Selection
+from hiptrace.analysis.stats.tally import Tally
+from hiptrace.analysis.stats.totals import WHILE_READING, Totals
+from hiptrace.analysis.stats.usage import GpuUse, is_complete
+from hiptrace.trace.model import Progress, Trace, no_progress
+from hiptrace.trace.piece import Piece
+from hiptrace.trace.source import Member, Place, Source
+from hiptrace.trace.trace_file import DAMAGE
+
+LONG_EVENTS = 1_500_000
+"""More than these are not loaded at once for a table, nor read at all where stored totals will do."""
+LOADED_EVENTS = 12_000_000
+"""More than these are not loaded at once to follow the work in its order."""
+STRETCH_EVENTS = 4_000_000
+_MERGED_AT_ONCE = 8
+
+
+def is_long(source: Source) -> bool:
+    """A file of format 1 is one segment, which can only be read whole."""
+    has_segments = any(len(each.file.segments) > 1 for each in source.members) or len(source.members) > 1
+    is_trimmed = any(each.file.lacks_its_start and each.file.totals for each in source.members)
+    return is_trimmed or (has_segments and source.event_count() > LONG_EVENTS)
+
+
+def totals_of(
+    trace: Trace | Source, selection: Selection, progress: Progress = no_progress
+) -> tuple[Trace, Totals]:
+    """With the catalog that they refer to."""
+    if isinstance(trace, Trace) or not is_long(trace):
+        loaded = trace if isinstance(trace, Trace) else trace.load(progress=progress)
+        return loaded, Totals.of(loaded, selection)
+    if selection == EVERYTHING:
+        return trace.catalog, _of_whole(trace, progress)
+    whole = _of_whole(trace, no_progress)
+    part = _of_places(trace, trace.places(selection.window), selection, progress)
+    gpus = {
+        gpu: replace(use, busy=(seen := part.gpus.get(gpu, GpuUse())).busy, kernels=seen.kernels)
+        for gpu, use in whole.gpus.items()
+    }
+    return trace.catalog, replace(part, gpus=gpus, memory=whole.memory)
+
+
+def tally_of(
+    source: Source, selection: Selection, count: Callable[[Trace, Selection], Tally], progress: Progress
+) -> tuple[Trace, Tally]:
+    if not is_long(source):
+        loaded = source.load(progress=progress)
+        return loaded, count(loaded, selection)
+    parts = [count(source.catalog, selection)]
+    for piece in source.pieces(source.places(selection.window), progress):
+        parts.append(count(piece.as_trace(source.catalog), selection))
+        if len(parts) > _MERGED_AT_ONCE:
+            parts = [Tally.merge(parts, WHILE_READING.durations)]
+    return source.catalog, Tally.merge(parts, WHILE_READING.durations)
+
+
+def stretches(
+    source: Source, selection: Selection, progress: Progress
+) -> Iterator[tuple[Trace, Piece | None]]:
+    """The trace as one or, if it is too long for that, as several in order of time, each with its ids.
+
+    Each begins with the last work that the one before had on each GPU, so that no gap is lost between them.
+    """
+    if not source.members or source.event_count(selection.window) <= LOADED_EVENTS:
+        is_short = source.event_count() <= LONG_EVENTS
+        yield source.load(EVERYTHING.window if is_short else selection.window, progress), None
+        return
+    places = sorted(source.places(selection.window), key=lambda place: place.start_ns)
+    held: list[Piece] = []
+    for done, piece in enumerate(source.pieces(places, progress), 1):
+        held.append(piece)
+        if sum(map(len, held)) >= STRETCH_EVENTS or done == len(places):
+            joined = Piece.join(held)
+            held = [_last_work(source.catalog, joined)]
+            yield joined.as_trace(source.catalog), joined
+
+
+def _last_work(catalog: Trace, piece: Piece) -> Piece:
+    gpu, end_ns = catalog.gpu_of_ops()[piece.events.op] + 1, piece.events.gpu_end_ns
+    last_ns = np.zeros(len(catalog.devices) + 1, np.int64)
+    np.maximum.at(last_ns, gpu, end_ns)
+    return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.method != 0))]
+
+
+def _of_whole(source: Source, progress: Progress) -> Totals:
+    gpu_of_devices = source.catalog.gpu_of_devices()
+    owners: dict[int, int] = {}
+    member_of = {process: index for index, each in enumerate(source.members) for process in each.processes}
+    is_shared = any(
+        owners.setdefault(gpu, index := member_of.get(device.process, 0)) != index
+        for device, gpu in zip(source.catalog.devices, gpu_of_devices, strict=True)
+    )
+    # Stored totals cannot tell how much of two files' time on one GPU overlaps, so those files are read.
+    if is_shared and not any(each.file.lacks_its_start for each in source.members):
+        return _of_places(source, source.places(), EVERYTHING, progress)
+    parts: list[Totals] = []
+    for done, member in enumerate(source.members):
+        stored = _stored(member, gpu_of_devices)
+        rest = [
+            Place(member, each)
+            for each in member.file.segments[member.file.summed_segments if stored else 0 :]
+        ]
+
+        def report(share: float, done: int = done) -> None:
+            progress((done + share) / len(source.members))
+
+        parts.append(stored if stored and not rest else _of_places(source, rest, EVERYTHING, report, stored))
+        if len(parts) > _MERGED_AT_ONCE * _MERGED_AT_ONCE or not stored:
+            parts = [Totals.merge(parts, WHILE_READING, settled_ns=-LATEST_NS if is_shared else LATEST_NS)]
+        report(1)
+    return Totals.merge(parts, WHILE_READING)
+
+
+def _stored(member: Member, gpu_of_devices: Sequence[int]) -> Totals | None:
+    if member.file.totals is None:
+        return None
+    fd = member.open()
+    try:
+        totals = Totals.unpacked(member.file.totals.read(fd)["packed"][0].as_py())
+        return totals.placed(member.placement, gpu_of_devices, member.first_id)
+    except DAMAGE:
+        return None  # The events tell the same.
+    finally:
+        os.close(fd)
+
+
+def _of_places(
+    source: Source,
+    places: list[Place],
+    selection: Selection,
+    progress: Progress,
+    earlier: Totals | None = None,
+) -> Totals:
+    places = sorted(places, key=lambda place: place.start_ns)
+    parts = [earlier or Totals.of(source.catalog, selection)]
+    for done, piece in enumerate(source.pieces(places, progress), 1):
+        parts.append(Totals.of_piece(source.catalog, piece, selection))
+        if len(parts) > _MERGED_AT_ONCE and done < len(places):
+            parts = [Totals.merge(parts, WHILE_READING, settled_ns=places[done].start_ns)]
+    return Totals.merge(parts, WHILE_READING)
+
+
+def is_all_timed(source: Source) -> bool:
+    """Whether all work was recorded and timed."""
+    return (
+        totals_of(source, EVERYTHING)[1].is_complete(source.catalog)
+        if is_long(source)
+        else is_complete(source.load())
+    )
