@@ -93,7 +93,7 @@ class Recording:
 
     def compare(self, after: Recording) -> Comparison:
         """What changed from this trace to a later one."""
-        return compare(self.trace, after.trace)
+        return compare(self._source, after._source)
 
 
 def open(paths: StrPath | Iterable[StrPath], *more: StrPath) -> Recording:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from hiptrace.cli.inputs import FILE, load_files
+from hiptrace.cli.inputs import FILE, open_files
 from hiptrace.trace.errors import HiptraceError
 
 
@@ -42,7 +42,7 @@ def command(before: Path, after: Path, fail_above: float | None, top: int, as_js
     from hiptrace.analysis.compare.changes import compare
     from hiptrace.cli import comparison
 
-    found = compare(load_files([before]), load_files([after]))
+    found = compare(open_files([before]), open_files([after]))
     if fail_above is not None:
         for path, totals in ((before, found.before), (after, found.after)):
             if not totals.kernel_ns:

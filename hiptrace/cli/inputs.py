@@ -14,7 +14,7 @@ import click
 from hiptrace.cli.quantities import parse_moment
 
 if TYPE_CHECKING:
-    from hiptrace.trace.model import Progress, Trace
+    from hiptrace.trace.model import Progress
     from hiptrace.trace.source import Source
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -65,10 +65,3 @@ def open_files(files: Sequence[Path]) -> Source:
 
     with progress_bar("Reading") as progress:
         return open_source(files, progress)
-
-
-def load_files(files: Sequence[Path]) -> Trace:
-    from hiptrace.formats.discover.load import load
-
-    with progress_bar("Reading") as progress:
-        return load(files, progress)

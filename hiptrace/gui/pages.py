@@ -48,7 +48,7 @@ def load_page(source: Source, times_ns: Times, progress: Progress) -> Page:
     latest_start_ns = ends_ns[max(np.searchsorted(ahead, ahead[-1] - PAGE_EVENTS) - 1, 0)]
     start_ns = max(whole.start_ns, min(times_ns[0] or 0, whole.end_ns - 1))
     start_ns = start_ns if times_ns[1] else min(start_ns, int(latest_start_ns))
-    skipped = np.append(0, ahead)[np.searchsorted(ends_ns, start_ns)]
+    skipped = np.append(0, ahead)[np.searchsorted(ends_ns, start_ns, "right")]
     end_ns = min(int(ends_ns.take(np.searchsorted(ahead, skipped + PAGE_EVENTS), mode="clip")), whole.end_ns)
     feed = Feed.of(source, Selection(start_ns, None if end_ns == whole.end_ns else end_ns), no_progress)
     trace = Piece.join(list(feed.sliced(progress))).as_trace(feed.catalog)

@@ -6,7 +6,6 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.frames import Frame
 from hiptrace.trace.merge import Placement
 from hiptrace.trace.model import OP_COLUMNS, Events, blank_ops
+from hiptrace.trace.planes import column, has_column
 from hiptrace.trace.trace_file import DAMAGE, Segment, TraceFile
 
 _READ_AHEAD_FRAMES = 4
@@ -130,7 +130,7 @@ class SegmentReader:
         elif table == "ops":
             self._add_ops(batch)
         elif table == "begin":
-            self._next_id = int(_column(batch, "end_id")[0])
+            self._next_id = int(column(batch, "end_id")[0])
         elif table == "calls":
             self._add_calls(batch)
         elif table == "allocations":
@@ -151,25 +151,25 @@ class SegmentReader:
     def _add_ops(self, batch: pa.RecordBatch) -> None:
         ops = blank_ops(batch.num_rows)
         for name in OP_COLUMNS:
-            ops[name] = _column(batch, name)
+            ops[name] = column(batch, name)
         validation.check_ops(self.file.catalog, ops)
         ops = self._placement.moved_ops(ops)
-        if "text" in batch.schema.names:
-            text = _column(batch, "text")
+        if has_column(batch, "text"):
+            text = column(batch, "text")
             validation.check_indexes(text, NONE, len(self._texts))
             ops["name"][text != NONE] = self._texts[text[text != NONE]]
         self._ops = np.concatenate([self._ops, self._placement.whole.intern_ops(ops)])
 
     def _ops_of(self, batch: pa.RecordBatch) -> NDArray[np.int32]:
-        op = _column(batch, "op")
+        op = column(batch, "op")
         validation.check_indexes(op, 0, len(self._ops))
         return self._ops.take(op, mode="wrap")
 
     def _add_calls(self, batch: pa.RecordBatch) -> None:
         ids: _Ids | range
         op, start_ns = self._ops_of(batch), _summed(batch, "start_step_ns", self._placement.shift_ns)
-        status, parent, duration_ns = (_column(batch, name) for name in ("status", "parent", "duration_ns"))
-        if "row_step" in batch.schema.names:
+        status, parent, duration_ns = (column(batch, name) for name in ("status", "parent", "duration_ns"))
+        if has_column(batch, "row_step"):
             ids = _summed(batch, "row_step")
             is_new = self.rows_of_ids.find(ids) == NONE
             columns = ids, op, start_ns, status, parent, duration_ns
@@ -193,15 +193,15 @@ class SegmentReader:
     def _amend(self, table: str, batch: pa.RecordBatch) -> None:
         rows, events = self.rows_of_ids.find(_summed(batch, "row_step")), self._room.events
         validation.check_indexes(rows, 0, self._room.count)
-        shift_ns, status = self._placement.shift_ns, _column(batch, "status")
+        shift_ns, status = self._placement.shift_ns, column(batch, "status")
         if table == "returns":
             events.op[rows] = self._ops_of(batch)
             events.call_end_ns[rows] = _summed(batch, "end_step_ns", shift_ns)
         else:
             start_ns = _summed(batch, "start_step_ns", shift_ns)
             events.gpu_start_ns[rows] = start_ns
-            events.gpu_end_ns[rows] = start_ns + _column(batch, "duration_ns")
-            events.method[rows] = _column(batch, "method")
+            events.gpu_end_ns[rows] = start_ns + column(batch, "duration_ns")
+            events.method[rows] = column(batch, "method")
         events.status[rows] = status
         self._room.amended.append(rows)
 
@@ -218,13 +218,8 @@ def _unpacked(fd: int, found: Sequence[Frame]) -> Iterator[tuple[Frame, pa.Recor
             yield frame, ahead.popleft().result()
 
 
-def _column(batch: pa.RecordBatch, name: str) -> NDArray[Any]:
-    # Array.to_numpy would import pandas where it is installed.
-    return np.from_dlpack(batch[name])
-
-
 def _summed(batch: pa.RecordBatch, name: str, first: int = 0) -> _Ids:
-    values = np.cumsum(_column(batch, name), dtype=np.int64)
+    values = np.cumsum(column(batch, name), dtype=np.int64)
     if first:
         values += first
     return values

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hiptrace.trace.catalog import NONE, Note
+from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.merge import Placement, Whole, common_origin_ns
 from hiptrace.trace.model import LATEST_NS, Progress, Trace, no_progress
 from hiptrace.trace.piece import Piece
@@ -18,8 +19,14 @@ from hiptrace.trace.reader import read_files
 from hiptrace.trace.segment_reader import Room, SegmentReader
 from hiptrace.trace.trace_file import Segment, TraceFile
 
+_LOADED_EVENT_BYTES = 42
 Window = tuple[int, int]
 ALL_TIME: Window = (-LATEST_NS, LATEST_NS)
+
+
+def _most_loaded_events() -> int:
+    """Rows have 32 bits."""
+    return min(2**31 - 1, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _LOADED_EVENT_BYTES)
 
 
 class Member:
@@ -88,6 +95,10 @@ class Source:
         self._loaded: Trace | None = None
 
     @classmethod
+    def of(cls, trace: Trace | Source) -> Source:
+        return cls(trace) if isinstance(trace, Trace) else trace
+
+    @classmethod
     def of_files(cls, files: Sequence[TraceFile], notes: Sequence[Note] = ()) -> Source:
         whole, members, first_id = Whole(common_origin_ns(file.catalog for file in files)), [], 0
         for file in files:
@@ -126,7 +137,12 @@ class Source:
 
     def load(self, window: Window = ALL_TIME, progress: Progress = no_progress) -> Trace:
         """At least the events that overlap the window, and the allocations that were live then."""
-        places = self.places(window)
+        places, count = self.places(window), self.event_count(window)
+        if count > _most_loaded_events():
+            raise HiptraceError(
+                f"{count:,} events do not fit in this machine's memory. Cut a part out with "
+                "`hiptrace export FILE -o part.hiptrace --from TIME --to TIME`, and open that."
+            )
         if len(places) == sum(len(member.file.segments) for member in self.members):
             return self._whole(progress)
         pieces = list(self.pieces(places, progress))

@@ -8,15 +8,17 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from hiptrace.trace import frames, validation
 from hiptrace.trace.catalog import ROW_TYPES, Note
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import Frame
 from hiptrace.trace.model import LATEST_NS, Trace
+from hiptrace.trace.planes import column, has_column
 
-DAMAGE = (KeyError, TypeError, ValueError, IndexError, OverflowError)
+DAMAGE = (KeyError, TypeError, ValueError, IndexError, OverflowError, BufferError)
 """What a table raises that has the wrong columns or values."""
 
 
@@ -34,14 +36,12 @@ class Segment:
     end_ns: int = LATEST_NS
 
 
-def _rows(fd: int, frame: Frame, row_type: Any) -> list[dict[str, Any]]:
+def _segment_fields(fd: int, frame: Frame) -> list[dict[str, int]]:
     """Columns that this release does not know are passed over."""
     batch = frame.read(fd)
-    known = [each.name for each in dataclasses.fields(row_type) if each.name in batch.schema.names]
-    rows: list[dict[str, Any]] = batch.select(known).to_pylist()
-    if not all(isinstance(value, int) for row in rows for value in row.values()):
-        raise ValueError("a segment's figures are not numbers")
-    return rows
+    known = [each.name for each in dataclasses.fields(Segment) if has_column(batch, each.name)]
+    columns = (column(batch, name).astype(np.int64, casting="safe").tolist() for name in known)
+    return [dict(zip(known, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 class TraceFile:
@@ -149,10 +149,10 @@ class TraceFile:
         if frame.table in ROW_TYPES:
             self._add_to_catalog(fd, frame)
         elif frame.table == "begin":
-            [fields] = _rows(fd, frame, Segment)
+            [fields] = _segment_fields(fd, frame)
             self._begin(Segment(self._segment_offset, frame.end, **fields))
         elif frame.table == "seal":
-            [fields] = _rows(fd, frame, Segment)
+            [fields] = _segment_fields(fd, frame)
             self.segments[-1] = dataclasses.replace(self.segments[-1], end_offset=frame.end, **fields)
             self._is_in_segment, self._segment_offset = False, frame.end
         elif frame.table == "end":
@@ -179,7 +179,7 @@ class TraceFile:
             return
         if with_catalog:
             listed = [frame for frame in parts if frame.table == "segments"]
-            segments = [Segment(**fields) for frame in listed for fields in _rows(fd, frame, Segment)]
+            segments = [Segment(**fields) for frame in listed for fields in _segment_fields(fd, frame)]
             for frame in parts:
                 if frame.table in ROW_TYPES:
                     self._add_to_catalog(fd, frame)

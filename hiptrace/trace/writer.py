@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hiptrace.trace import frames
+from hiptrace.trace import frames, planes
 from hiptrace.trace.catalog import NONE, ROW_TYPES, Catalog, Rows
 from hiptrace.trace.model import OP_COLUMNS, Events, Status, has_text
 from hiptrace.trace.piece import Piece
@@ -26,12 +26,6 @@ def _steps(values: NDArray[Any]) -> NDArray[Any]:
     return np.diff(values.astype(np.int64, copy=False), prepend=0)
 
 
-def _arrow(values: NDArray[Any]) -> pa.Array:
-    # pa.array would import pandas where it is installed, which takes longer than a short recording.
-    plain = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(plain.dtype), len(plain), [None, pa.py_buffer(plain)])
-
-
 class TraceWriter:
     """The catalog must be written before the events that refer to it. Ops go out as events need them."""
 
@@ -44,7 +38,7 @@ class TraceWriter:
         self.size_bytes = self._segment_offset = self._checkpoint_due_bytes = frames.HEADER.size
         self.segment_frames = 0
         self._stored_rows = dict.fromkeys(ROW_TYPES, 0)
-        self._begun_ns = self._text_count = self._op_count = 0
+        self._begun_ns = self._begin_offset = self._text_count = self._op_count = 0
         self._stored_op = np.empty(0, np.int32)
         """For each of the caller's ops, its number in this segment, or NONE."""
 
@@ -54,7 +48,8 @@ class TraceWriter:
 
     @property
     def segment_bytes(self) -> int:
-        return self.size_bytes - self._segment_offset
+        """Without what it took over from the last."""
+        return self.size_bytes - self._begin_offset
 
     @property
     def is_checkpoint_due(self) -> bool:
@@ -92,7 +87,7 @@ class TraceWriter:
 
     def begin(self, first_id: int, begun_ns: int) -> None:
         """A segment counts once this is written, so what it takes over from the last one comes first."""
-        self._begun_ns = begun_ns
+        self._begun_ns, self._begin_offset = begun_ns, self.size_bytes
         self._write_numbers("begin", number=self._next_number, begun_ns=begun_ns, end_id=first_id)
 
     def write_calls(self, events: Events, ids: NDArray[Any] | None = None, table: str = "calls") -> None:
@@ -198,8 +193,8 @@ class TraceWriter:
     def _write(self, table: str, columns: dict[str, NDArray[Any]]) -> None:
         for first in range(0, len(next(iter(columns.values()))), frames.MAX_ROWS):
             part = {name: values[first : first + frames.MAX_ROWS] for name, values in columns.items()}
-            arrays = [_arrow(_steps(values) if "_step" in name else values) for name, values in part.items()]
-            self._append(frames.pack(table, pa.RecordBatch.from_arrays(arrays, list(part))))
+            part = {name: _steps(values) if "_step" in name else values for name, values in part.items()}
+            self._append(frames.pack(table, planes.to_batch(part)))
 
     def _append(self, data: bytes) -> None:
         rest = memoryview(data)

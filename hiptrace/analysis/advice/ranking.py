@@ -50,7 +50,7 @@ class Advice:
 
 def advise(trace: Trace | Source, progress: Progress = no_progress) -> Advice:
     """A trace too long for memory is judged stretch by stretch, and the stakes of one fault are added up."""
-    source = Source(trace) if isinstance(trace, Trace) else trace
+    source = Source.of(trace)
     parts: list[Advice] = []
     for stretch, piece in stretches(source, EVERYTHING, progress):
         part = _advise(stretch, no_progress if piece else progress)

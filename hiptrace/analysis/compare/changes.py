@@ -5,30 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-import numpy as np
-
 from hiptrace.analysis.compare.matching import match
-from hiptrace.analysis.core.columns import (
-    SHAPE_COLUMNS,
-    Floats,
-    chunks,
-    distinct,
-    events_of,
-    gather,
-    ops_of,
-    pick,
-)
-from hiptrace.analysis.core.distribution import lengths
-from hiptrace.analysis.core.sampling import student_95
+from hiptrace.analysis.compare.noise import mean_errors_ns
 from hiptrace.analysis.stats.figures import KernelStats, labels
 from hiptrace.analysis.stats.summary import Summary, summarise
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Trace
+from hiptrace.trace.source import Source
 
 NOISE_FLOOR = 0.02
 """Clocks and temperature move whole runs by about this much, which no spread within a run can show."""
 NOISE_FLOOR_NS = 100
 GATED_SHARE = 0.01
-_STRETCHES = 16
 _FEWEST_LAUNCHES = 3
 
 
@@ -116,10 +103,11 @@ class Comparison:
         return found
 
 
-def compare(before: Trace, after: Trace) -> Comparison:
-    summaries = summarise(before), summarise(after)
+def compare(before: Trace | Source, after: Trace | Source) -> Comparison:
+    sources = Source.of(before), Source.of(after)
+    summaries = summarise(sources[0]), summarise(sources[1])
     rows = summaries[0].kernels, summaries[1].kernels
-    reaches = _reach_ns(before).tolist(), _reach_ns(after).tolist()
+    reaches = [mean_errors_ns(*side).tolist() for side in zip(sources, summaries, strict=True)]
     names = labels(rows[0]), labels(rows[1])
     changes, variance = [], 0.0
     for pair in match(*rows):
@@ -144,7 +132,7 @@ def compare(before: Trace, after: Trace) -> Comparison:
                 verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
         delta_ns = (new.total_ns if new else 0) - (old.total_ns if old else 0)
         changes.append(KernelChange(name, old, new, verdict, change, noise, delta_ns))
-    totals = _totals(before, summaries[0]), _totals(after, summaries[1])
+    totals = _totals(sources[0].catalog, summaries[0]), _totals(sources[1].catalog, summaries[1])
     noise_ns = round(max(variance**0.5, NOISE_FLOOR * totals[0].kernel_ns))
     return Comparison(*totals, noise_ns, sorted(changes, key=lambda kernel: -abs(kernel.delta_ns)))
 
@@ -183,38 +171,3 @@ def _totals(trace: Trace, summary: Summary) -> Totals:
         devices=sorted({device.name for device in trace.devices if device.name}),
         notes=summary.notes,
     )
-
-
-def _reach_ns(trace: Trace) -> Floats:
-    """By name, the 95% error of the mean duration.
-
-    Launches close in time are slow together, so the error is judged between stretches of the run as well
-    as between launches. Durations count from the mean of their launch shape, whose mix is not noise.
-    """
-    events, ops, name_count = trace.events, trace.ops, len(trace.names) + 1
-    timed = events_of(trace, ops_of(trace, Kind.KERNEL), Status.TIMED)
-    op, start_ns = pick(events.op, timed), pick(events.gpu_start_ns, timed)
-    if not len(op):
-        return np.zeros(name_count)
-    duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
-    firsts, shape_of_op = distinct(*(ops[column] for column in ("name", *SHAPE_COLUMNS)))
-    name_of_shape, shape = ops["name"][firsts] % name_count, gather(shape_of_op, op)
-    launches = np.bincount(shape, minlength=len(firsts))
-    shape_mean_ns = np.bincount(shape, duration_ns, len(firsts)) / np.maximum(launches, 1)
-
-    first_ns, span_ns = start_ns.min(), np.ptp(start_ns) + 1
-    sums = np.zeros((3, name_count * _STRETCHES))
-    for part in chunks(len(op), sums.size):
-        residual_ns = duration_ns[part] - shape_mean_ns[shape[part]]
-        cell = name_of_shape[shape[part]] * _STRETCHES + (start_ns[part] - first_ns) // -(
-            -span_ns // _STRETCHES
-        )
-        for power, total in enumerate(sums):
-            total += np.bincount(cell, residual_ns**power, len(total))
-    counts, residuals, squares = sums.reshape(3, name_count, _STRETCHES)
-    count, stretches = np.maximum(counts.sum(axis=1), 1), np.count_nonzero(counts, axis=1)
-    degrees = count - np.bincount(name_of_shape, launches > 0, name_count)
-    between_launches = np.sqrt(squares.sum(axis=1) / np.maximum(degrees, 1) / count)
-    between_stretches = np.sqrt((residuals**2).sum(axis=1) * stretches / np.maximum(stretches - 1, 1)) / count
-    reaches = student_95(degrees) * between_launches, student_95(stretches - 1) * between_stretches
-    return np.array(np.maximum(*reaches))

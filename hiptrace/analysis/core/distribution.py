@@ -50,15 +50,15 @@ class Distributions:
     def percentile(self, percent: float) -> Ints:
         """Interpolated between neighbours, and rounded to a nanosecond."""
         filled = np.flatnonzero(self.count)
-        place = (self.count[filled] - 1) * (percent / 100)
-        if self.weights is not None and 0 < percent < 100:
-            place = self._weighted_place(filled, percent / 100)
-        low, high = (
-            self.values_ns[self.bounds[filled] + rounded(place).astype(np.int64)].astype(np.int64)
-            for rounded in (np.floor, np.ceil)
-        )
+        first, last = self.bounds[filled], self.bounds[filled + 1] - 1
+        if self.weights is None or percent in (0, 100):
+            whole, fraction = np.divmod((last - first) * (percent / 100), 1)
+            place = first + whole.astype(np.int64)
+        else:
+            place, fraction = self._weighted_place(first, last, percent / 100)
+        low, high = (self.values_ns[each].astype(np.int64) for each in (place, np.minimum(place + 1, last)))
         result_ns = np.zeros(len(self.count), np.int64)
-        result_ns[filled] = low + np.rint((high - low) * (place % 1)).astype(np.int64)
+        result_ns[filled] = low + np.rint((high - low) * fraction).astype(np.int64)
         return result_ns
 
     @cached_property
@@ -68,13 +68,12 @@ class Distributions:
     def repeats(self) -> NDArray[Any]:
         return np.ones(len(self.values_ns), np.int64) if self.weights is None else self.weights
 
-    def _weighted_place(self, groups: Ints, share: float) -> Floats:
-        """As if each value stood there as often as its weight says."""
-        starts, ends = self._ranks[:-1], self._ranks[1:]
-        first, last = self.bounds[groups], self.bounds[groups + 1] - 1
-        rank = starts[first] + (ends[last] - starts[first] - 1) * share
-        place = np.clip(np.searchsorted(starts, rank, "right") - 1, first, last)
-        return np.array(np.minimum(place + np.maximum(rank - (ends[place] - 1), 0), last) - first)
+    def _weighted_place(self, first: Ints, last: Ints, share: float) -> tuple[Ints, Floats]:
+        """As if each value stood there as often as its weight says. Also how far it is towards the next."""
+        ahead = self._ranks[first]
+        rank = (self._ranks[last + 1] - ahead - 1) * share
+        place = np.clip(np.searchsorted(self._ranks, ahead + rank, "right") - 1, first, last)
+        return place, np.maximum(rank - (self._ranks[place + 1] - ahead - 1), 0)
 
 
 def sort_keys(group: NDArray[Any], values_ns: Ints, group_count: int) -> tuple[NDArray[Any], int] | None:

@@ -12,7 +12,7 @@ from hiptrace.analysis.core.selection import EVERYTHING, LATEST_NS, Selection
 from hiptrace.analysis.stats.tally import Tally
 from hiptrace.analysis.stats.totals import WHILE_READING, Totals
 from hiptrace.analysis.stats.usage import GpuUse, is_complete
-from hiptrace.trace.model import Progress, Trace, no_progress
+from hiptrace.trace.model import Progress, Status, Trace, no_progress
 from hiptrace.trace.piece import Piece
 from hiptrace.trace.source import Member, Place, Source
 from hiptrace.trace.trace_file import DAMAGE
@@ -89,7 +89,7 @@ def _last_work(catalog: Trace, piece: Piece) -> Piece:
     gpu, end_ns = catalog.gpu_of_ops()[piece.events.op] + 1, piece.events.gpu_end_ns
     last_ns = np.zeros(len(catalog.devices) + 1, np.int64)
     np.maximum.at(last_ns, gpu, end_ns)
-    return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.method != 0))]
+    return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.status == Status.TIMED))]
 
 
 def _of_whole(source: Source, progress: Progress) -> Totals:

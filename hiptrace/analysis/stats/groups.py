@@ -140,9 +140,9 @@ def grouped(
     """Largest total first. Times are on the host for "call", and on the GPU for the rest."""
     if by != "range" and by not in _GROUPINGS:
         raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join([*_GROUPINGS, 'range'])}.")
-    source = Source(trace) if isinstance(trace, Trace) else trace
+    source = Source.of(trace)
     if by == "range":
-        return Grouped(range_stats(source.load(selection.window, progress), selection), 0)
+        return Grouped(range_stats(source, selection, progress), 0)
     if by in ("kernel", "copy") and selection == EVERYTHING and is_long(source):
         catalog, totals = totals_of(source, selection, progress)
         tally = totals.kernels if by == "kernel" else totals.copies

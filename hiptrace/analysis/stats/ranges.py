@@ -26,11 +26,14 @@ from hiptrace.analysis.core.columns import (
 from hiptrace.analysis.core.distribution import distributions, lengths
 from hiptrace.analysis.core.moments import Moments
 from hiptrace.analysis.core.sampling import Sample
-from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection, overlaps
+from hiptrace.analysis.core.selection import EARLIEST_NS, EVERYTHING, LATEST_NS, Selection, overlaps
+from hiptrace.analysis.stats import gathering
 from hiptrace.analysis.stats.figures import Stats, records
 from hiptrace.analysis.stats.tally import Tally, figures
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Kind, Progress, Status, Trace
+from hiptrace.trace.piece import Piece
+from hiptrace.trace.source import Source
 
 
 @dataclass(slots=True, kw_only=True)
@@ -125,9 +128,46 @@ def _outermost(trace: Trace, ranges: Projection) -> Mask:
     return is_outermost
 
 
-def range_stats(trace: Trace, selection: Selection) -> list[RangeStats]:
-    events, mask = trace.events, selection.mask(trace)
-    ranges = project_ranges(trace, mask)
+def range_stats(source: Source, selection: Selection, progress: Progress) -> list[RangeStats]:
+    if source.event_count(selection.window) > gathering.LOADED_EVENTS and source.members:
+        return _table(*_projected_by_piece(source, selection, progress), selection)
+    # A range that ended before the window may have launched work in it.
+    trace = source.load(
+        EVERYTHING.window if source.event_count() <= gathering.LOADED_EVENTS else selection.window, progress
+    )
+    mask = selection.mask(trace)
+    return _table(
+        trace, project_ranges(trace, mask), Tally.of_work(trace, mask & gpu_work(trace), ()), selection
+    )
+
+
+def _projected_by_piece(
+    source: Source, selection: Selection, progress: Progress
+) -> tuple[Trace, Projection, Tally]:
+    """Holds all the ranges, and the work of one segment at a time. The ranges' GPU intervals are left out."""
+    catalog, places = source.catalog, source.places(selection.window)
+    ranges = Piece.join(
+        [
+            piece[ops_of(catalog, Kind.RANGE)[piece.events.op]]
+            for piece in source.pieces(places, lambda share: progress(share / 3))
+        ]
+    )
+    found = project_ranges(trace := ranges.as_trace(catalog))
+    start_ns, work = trace.events.call_start_ns[found.row], list[Tally]()
+    for piece in source.pieces(places, lambda share: progress((1 + 2 * share) / 3)):
+        launched = piece[~ops_of(catalog, Kind.RANGE)[piece.events.op]]
+        first_ns, last_ns = launched.bounds_ns(catalog.ops)
+        near = np.flatnonzero((start_ns <= last_ns) & (found.call_end_ns >= first_ns))
+        both = Piece.join([ranges[found.row[near]], launched]).as_trace(catalog)
+        part = project_ranges(both, mask := selection.mask(both))
+        for name in ("launches", "timed", "work_ns", "sample_terms"):
+            getattr(found, name)[near] += getattr(part, name)
+        work = [Tally.merge([*work, Tally.of_work(both, mask & gpu_work(both), ())], most_durations=0)]
+    return trace, found, work[0]
+
+
+def _table(trace: Trace, ranges: Projection, all_work: Tally, selection: Selection) -> list[RangeStats]:
+    events = trace.events
     start_ns = events.call_start_ns[ranges.row]
     is_shown = overlaps(start_ns, ranges.call_end_ns, *selection.window) & (selection.kernel is None)
     kept = np.flatnonzero((is_shown | (ranges.launches > 0)) & _outermost(trace, ranges))
@@ -137,7 +177,7 @@ def range_stats(trace: Trace, selection: Selection) -> list[RangeStats]:
     spread = distributions(name[is_known], work_ns[is_known], name_count)
     used, columns = figures(np.bincount(name, minlength=name_count), Moments.of(spread), spread)
 
-    all_ns, _ = Tally.of_work(trace, mask & gpu_work(trace), ()).total()
+    all_ns, _ = all_work.total()
     columns["share"] = [total_ns / max(all_ns, 1) for total_ns in columns["total_ns"]]
     rest_ns, error_ns = Sample.from_terms(sum_by(name, ranges.sample_terms[kept], name_count)[used])
     columns["error_ns"] = [

@@ -43,7 +43,7 @@ class TraceBuilder:
         """It is also the id of the next event."""
         self.has_launches = False
         self.on_ended: Callable[[Piece], None] | None = None
-        """Is shown the calls that return and the work that gets its result."""
+        """Is shown each event when nothing more will come for it."""
         self.begun_ns = 0
         """When this segment began."""
         self._sealed_totals = Totals.of(self.catalog)
@@ -94,6 +94,9 @@ class TraceBuilder:
         self._is_open[first:end] = events.status == Status.UNFINISHED.value
         self._count, self.event_count = end, self.event_count + len(events)
         self._writes += [partial(self._write_ops, events.op), partial(self.writer.write_calls, events)]
+        if self.on_ended:
+            ended = first + np.flatnonzero(~self._is_open[first:end])
+            self.on_ended(Piece(self._ids(ended), self._room[ended]))
 
     def ops_of(self, ids: NDArray[Any]) -> NDArray[np.int32]:
         """Of events that are open."""

@@ -37,7 +37,7 @@ def export(
 ) -> list[Path]:
     """Returns the files written: path, or one for each rank where path holds "{rank}"."""
     check_target(path, force=force)
-    source = Source(trace) if isinstance(trace, Trace) else trace
+    source = Source.of(trace)
     feed = Feed.of(source, Selection(start_ns, end_ns), part_of(progress, 0, _OPENING_SHARE))
     progress = part_of(progress, _OPENING_SHARE, 1 - _OPENING_SHARE)
     ranks = _ranks(feed.catalog.processes) if _RANK in str(path) else {NONE: []}

@@ -1,0 +1,49 @@
+"""Columns of integers as Arrow arrays. A long one is split into its bytes, which then compress far better."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+# In a shorter column, the names of the planes would cost more than they save.
+_SPLIT_FROM_ROWS = 1024
+
+
+def to_batch(columns: dict[str, NDArray[Any]]) -> pa.RecordBatch:
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, values in columns.items():
+        if len(values) < _SPLIT_FROM_ROWS or values.itemsize == 1:
+            arrays[name] = values
+            continue
+        wide = values.astype(np.int64, copy=False)
+        zigzag = (wide << 1 ^ wide >> 63).view(np.uint64)
+        # The first of a column of steps is often the only large one. Its high planes are next to free.
+        used = max(-(-int(zigzag.max()).bit_length() // 8), 1)
+        arrays |= {f"{name}.{plane}": zigzag.view(np.uint8)[plane::8] for plane in range(used)}
+    return pa.RecordBatch.from_arrays(list(map(_arrow, arrays.values())), list(arrays))
+
+
+def has_column(batch: pa.RecordBatch, name: str) -> bool:
+    return name in batch.schema.names or f"{name}.0" in batch.schema.names
+
+
+def column(batch: pa.RecordBatch, name: str) -> NDArray[Any]:
+    # Array.to_numpy would import pandas where it is installed.
+    if name in (names := batch.schema.names):
+        return np.from_dlpack(batch[name])
+    zigzag = np.from_dlpack(batch[f"{name}.0"]).astype(np.uint64)
+    for plane in itertools.takewhile(lambda each: f"{name}.{each}" in names, range(1, 8)):
+        zigzag.view(np.uint8)[plane::8] = np.from_dlpack(batch[f"{name}.{plane}"])
+    sign = (zigzag & 1).view(np.int64)
+    zigzag >>= 1
+    return np.bitwise_xor(zigzag.view(np.int64), np.negative(sign, out=sign), out=sign)
+
+
+def _arrow(values: NDArray[Any]) -> pa.Array:
+    # pa.array would import pandas too, which takes longer than a short recording.
+    plain = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(plain.dtype), len(plain), [None, pa.py_buffer(plain)])
