@@ -45,7 +45,7 @@ def load_page(source: Source, times_ns: Times, progress: Progress) -> Page:
     order = np.argsort(ends_ns)
     ends_ns, ahead = ends_ns[order], np.cumsum([places[index].segment.events for index in order])
 
-    latest_start_ns = ends_ns[max(np.searchsorted(ahead, ahead[-1] - PAGE_EVENTS) - 1, 0)]
+    latest_start_ns = ends_ns[np.searchsorted(ahead, ahead[-1] - PAGE_EVENTS)]
     start_ns = max(whole.start_ns, min(times_ns[0] or 0, whole.end_ns - 1))
     start_ns = start_ns if times_ns[1] else min(start_ns, int(latest_start_ns))
     skipped = np.append(0, ahead)[np.searchsorted(ends_ns, start_ns, "right")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,8 +161,10 @@ def merged_idle(parts: Iterable[Idle]) -> list[Idle]:
     found: dict[Cause, Idle] = {}
     for part in parts:
         known = found.get(part.cause, Idle(part.cause, 0, 0, 0, 0))
-        longest = max((each.longest_ns, each.longest_at_ns) for each in (known, part))
-        found[part.cause] = Idle(part.cause, known.gaps + part.gaps, known.total_ns + part.total_ns, *longest)
+        longest = max(known, part, key=lambda each: (each.longest_ns, -each.longest_at_ns))
+        found[part.cause] = replace(
+            longest, gaps=known.gaps + part.gaps, total_ns=known.total_ns + part.total_ns
+        )
     return sorted(found.values(), key=lambda idle: -idle.total_ns)
 
 

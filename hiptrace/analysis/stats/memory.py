@@ -21,8 +21,9 @@ class MemoryTrack:
 
     time_ns: Ints
     bytes_in_use: Ints
+    calls: Ints
+    """The allocation or free at each time. These three are rows of the trace."""
     allocations: Ints
-    """Rows of the trace."""
     never_freed: Ints
 
 
@@ -46,7 +47,8 @@ def memory_tracks(trace: Trace) -> dict[int, MemoryTrack]:
         time_ns = np.concatenate([events.call_end_ns[rows], freed_ns])
         order = np.argsort(time_ns, kind="stable")
         in_use = np.cumsum(np.concatenate([size, -size[is_freed]])[order])
-        tracks[device] = MemoryTrack(time_ns[order], in_use, rows, rows[~is_freed])
+        calls = np.concatenate([rows, free[is_freed]])[order]
+        tracks[device] = MemoryTrack(time_ns[order], in_use, calls, rows, rows[~is_freed])
     return tracks
 
 
@@ -64,13 +66,13 @@ class MemoryUse:
     """False if changes of another part fell among thinned ones, which makes the peak an estimate."""
 
     @classmethod
-    def of(cls, track: MemoryTrack, earlier_allocations: int = 0) -> MemoryUse:
-        """The track's first changes may be allocations that an earlier part has counted."""
-        own = slice(earlier_allocations, None)
+    def of(cls, track: MemoryTrack, first_row: int = 0) -> MemoryUse:
+        """Rows before the first are allocations that an earlier part has counted."""
+        own = track.calls >= first_row
         return cls(
             track.time_ns[own],
             np.diff(track.bytes_in_use, prepend=0)[own],
-            len(track.allocations) - earlier_allocations,
+            int((track.allocations >= first_row).sum()),
             len(track.allocations) - len(track.never_freed),
         )
 

@@ -103,12 +103,7 @@ class Totals:
         memory, earlier = totals.memory, piece.allocations
         if earlier:
             calls = piece.memory_calls(catalog.ops).as_trace(catalog)
-            # Made before all else, they are the first changes of their tracks.
-            calls.events.call_end_ns[: len(earlier)] = EARLIEST_NS
-            memory = {
-                gpu: MemoryUse.of(track, int((track.allocations < len(earlier)).sum()))
-                for gpu, track in memory_tracks(calls).items()
-            }
+            memory = {gpu: MemoryUse.of(track, len(earlier)) for gpu, track in memory_tracks(calls).items()}
         unfinished = replace(totals.unfinished, ids=piece.ids[totals.unfinished.ids])
         return replace(totals, unfinished=unfinished, memory=memory)
 

@@ -51,5 +51,5 @@ class RunStrip(QWidget):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         if event.position().x() >= HEADER_WIDTH:
-            middle_ns = Axis(self._page.whole, self.width()).time_at(event.position().x())
-            self.start_chosen.emit(middle_ns - self._page.span.length_ns // 2)
+            clicked_ns = Axis(self._page.whole, self.width()).time_at(event.position().x())
+            self.start_chosen.emit(clicked_ns - self._page.span.length_ns // 4)
