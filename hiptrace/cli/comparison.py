@@ -74,5 +74,5 @@ def _cells(kernel: KernelChange) -> list[str]:
         UNKNOWN if kernel.change is None else f"{kernel.change:+.1%}",
         percent(kernel.noise),
         "->".join(dict.fromkeys(count(_calls(side)) for side in sides)),
-        f"{'~' * is_estimate}{'+' * (kernel.delta_ns > 0)}{duration(kernel.delta_ns)}",
+        f"{'~' if is_estimate else ''}{'+' if kernel.delta_ns > 0 else ''}{duration(kernel.delta_ns)}",
     ]

@@ -57,8 +57,8 @@ def summary(source: Source, selection: Selection, form: str, top: int | None, wh
 
 def grouped(source: Source, by: str, selection: Selection, form: str, top: int | None) -> None:
     with progress_bar("Reading") as progress:
-        rows, percentile_error = groups.grouped(source, by, selection, progress)
-    trace, is_complete = source.catalog, is_all_timed(source)
+        rows, percentile_error, trace = groups.grouped(source, by, selection, progress)
+    is_complete = is_all_timed(source)
     if form == "json":
         flags = {"modelled": trace.modelled, "complete": is_complete, "percentile_error": percentile_error}
         write_json({"by": by, **flags, "rows": rows[:top], "notes": [note.text for note in trace.notes]})
@@ -84,7 +84,10 @@ def grouped(source: Source, by: str, selection: Selection, form: str, top: int |
 
 def idle(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
     with progress_bar("Reading") as progress:
-        idle_of, found = idle_by_gpu(source, selection, progress), summarise(source, selection)
+        idle_of = idle_by_gpu(source, selection, progress)
+    # A window keeps the totals to the events whose gaps are known.
+    is_trimmed = source.kept_from_ns and selection == EVERYTHING
+    found = summarise(source, Selection(from_ns=0) if is_trimmed else selection)
     trace, devices = source.catalog, found.devices
     if form == "text":
         console, causes = Console(), merged_idle(each for parts in idle_of.values() for each in parts)

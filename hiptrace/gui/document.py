@@ -124,8 +124,7 @@ class Document:
 
     def _load(self, times_ns: Times, progress: Progress) -> Trace:
         source = open_source(self.paths, progress)
-        if any(each.file.lacks_its_start for each in source.members):
-            self._kept_from_ns = source.kept_from_ns
+        self._kept_from_ns = source.kept_from_ns or self._kept_from_ns
         if source.event_count() <= LOADED_EVENTS or len(source.places()) < 2:
             return source.load(progress=progress)
         if times_ns == (None, None) and source.catalog.triggers:

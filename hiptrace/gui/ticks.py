@@ -27,7 +27,7 @@ class Ticks:
         if self.step_ns >= _S and self.times_ns[-1] >= 120 * _S:
             minutes, seconds = divmod(abs(time_ns) // _S, 60)
             hours = f"{minutes // 60}:{minutes % 60:02}" if self.times_ns[-1] >= 3600 * _S else minutes
-            return f"{'-' * (time_ns < 0)}{hours}:{seconds:02}"
+            return f"{'-' if time_ns < 0 else ''}{hours}:{seconds:02}"
         largest_ns = max(abs(self.times_ns[0] - self.base_ns), self.times_ns[-1] - self.base_ns, 1)
         return ("+" if self.base_ns else "") + exact(time_ns - self.base_ns, self.step_ns, largest_ns)
 
@@ -53,4 +53,4 @@ def exact(time_ns: int, step_ns: int = 1, largest_ns: int | None = None) -> str:
     places = len(str(unit_ns)) - 1
     digits = f"{rest:0{places}}"[: max(places - len(str(step_ns)) + 1, 0)]
     groups = "\u202f".join(digits[first : first + 3] for first in range(0, len(digits), 3))
-    return f"{'-' * (time_ns < 0)}{whole:,}{'.' * bool(groups)}{groups} {unit}"
+    return f"{'-' if time_ns < 0 else ''}{whole:,}{'.' if groups else ''}{groups} {unit}"

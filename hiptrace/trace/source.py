@@ -42,6 +42,11 @@ class Member:
         if self._fd is not None:
             weakref.finalize(self, os.close, self._fd)
 
+    @property
+    def kept_from_ns(self) -> int:
+        """Before this, a flight recording has only what was still open or allocated. It is 0 for others."""
+        return self.file.segments[0].begun_ns + self.placement.shift_ns if self.file.lacks_its_start else 0
+
     def open(self) -> int:
         return self.file.open() if self._fd is None else os.dup(self._fd)
 
@@ -55,6 +60,7 @@ class Member:
 
     def read(self, segment: Segment, *, ops_only: bool = False) -> Piece:
         """The events that end in a segment. Each event of the file is in one such piece."""
+        self.placement.catch_up()
         room = Room(np.int64)
         reader, fd = SegmentReader(self.file, self.placement, room), self.open()
         try:
@@ -110,15 +116,7 @@ class Source:
 
     @property
     def kept_from_ns(self) -> int:
-        """Before this, a flight recording has only what was still open or allocated."""
-        return min(
-            (
-                each.file.segments[0].begun_ns + each.placement.shift_ns
-                for each in self.members
-                if each.file.segments
-            ),
-            default=0,
-        )
+        return min((each.kept_from_ns for each in self.members), default=0)
 
     def event_count(self, window: Window = ALL_TIME) -> int:
         """Of the segments that must be read for it."""

@@ -82,14 +82,7 @@ class TraceFile:
         if self.is_growing:
             yield Note(f"{name} is still being recorded.")
         if self.lacks_its_start:
-            kept = f"{name} keeps only the events from {self.segments[0].begun_ns / 1e9:,.3f} s on."
-            yield Note(
-                kept
-                + (
-                    " The totals of `stats` and of `stats --by kernel` are of the whole run."
-                    * bool(self.totals)
-                )
-            )
+            yield Note(f"{name} keeps only the events from {self.segments[0].begun_ns / 1e9:,.3f} s on.")
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:

@@ -8,9 +8,10 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
+from hiptrace.analysis.stats.summary import summarise
 from hiptrace.cli.main import main
-from hiptrace.cli.summary import print_summary
-from hiptrace.cli.tables import elide
+from hiptrace.cli.summary import summary_lines
+from hiptrace.cli.tables import elide, show, width_of
 from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.catalog import Hole, Name, Note
 from hiptrace.trace.model import Kind, Status
@@ -18,6 +19,10 @@ from tests.analysis.build import US, Builder, kernels_in_a_row
 
 GROUPINGS = ("kernel", "call", "copy", "range", "site", "stream", "process", "shape", "idle")
 HOSTILE = "=[bold]x\x1b[2J\nname"
+
+
+def print_summary(trace, console):
+    show(console, summary_lines(summarise(trace), width_of(console)))
 
 
 def invoke(*arguments, status=0):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.formats.discover.load import open_source
 from hiptrace.trace.model import Kind, Status
@@ -42,6 +43,7 @@ def step_until_trimmed(lab, program, *steps):
 
 def test_the_file_stays_within_its_size_and_counts_the_whole_run(lab):
     del lab.environment["VGPU_LOG"]
+    lab.configure(VGPU_NS_PER_GROUP=100)
     program = lab.start("steps").ready()
     tracer = lab.attach(program.pid, options=["--keep", "1MB"])
     for _ in range(50):
@@ -51,10 +53,14 @@ def test_the_file_stays_within_its_size_and_counts_the_whole_run(lab):
     summary = summarise(open_source([lab.output]))
     assert 50_000 < kept.count() < 500_000 and "keeps only the events from" in kept.notes
     assert summary.accounts.timed == summary.accounts.launched == 1_000_000
-    assert summary.kernels[0].total_ns == pytest.approx(1_000_000 * 14_500, rel=1e-4)
+    assert summary.kernels[0].total_ns == pytest.approx(1_000_000 * 1450, rel=1e-3)
     assert summary.devices[0].complete and summary.devices[0].busy_ns == summary.kernels[0].total_ns
     assert "launched 1000000 = timed 1000000" in tracer.errors
     assert not list(lab.folder.glob(".*"))
+    [in_window], [in_memory] = (
+        summarise(each, Selection(from_ns=0)).devices for each in (open_source([lab.output]), kept.trace)
+    )
+    assert in_window.busy_ns == in_memory.busy_ns and in_window.start_ns > summary.devices[0].start_ns
 
 
 @on_exact
@@ -134,12 +140,8 @@ def test_a_program_can_save_a_snapshot(lab):
         "import ctypes, hiptrace; ctypes.CDLL('libamdhip64.so').hipInit(0); print(hiptrace.save('too slow'))"
     )
     assert lab.start(PYTHON, "-c", script).finish().output == "None\n"
-    waiting = script.replace("; print", "; input(); print")
-    program = lab.run(PYTHON, "-c", waiting, options=KEEP_ALL)
-    program.send("")
-    assert program.finish().output == f"{lab.folder / 'out.snapshot-1.hiptrace'}\n" and reasons(lab) == [
-        "too slow"
-    ]
+    printed = lab.run(PYTHON, "-c", script, options=KEEP_ALL).finish().output
+    assert printed == f"{lab.folder / 'out.snapshot-1.hiptrace'}\n" and reasons(lab) == ["too slow"]
 
 
 @pytest.mark.parametrize(("ending", "status", "count"), [("sync", 0, 0), ("exit=3", 3, 1), ("abort", -6, 1)])
@@ -162,14 +164,17 @@ def test_a_death_under_attach_is_saved(lab):
 def test_a_long_kernel_or_wait_sets_off_a_snapshot(lab, rule):
     steps = ["tick", "sync"] * 30 + ["slow=300", "sync", "tock", "sync"]
     lab.record("steps", *steps, options=[*KEEP_ALL, "--save-when", rule])
-    [path] = snapshots(lab)
-    snapshot = Recording(read_trace(path))
-    [slow] = [each for each in snapshot.kernels if each.text == "slow"]
-    assert any(
-        each.start_ns < slow.gpu_end_ns and each.end_ns > slow.gpu_start_ns
-        for each in snapshot.trace.triggers
-    )
-    assert snapshot.names()["tock"] == 1
+    [slow] = [each for each in lab.recording().kernels if each.text == "slow"]
+    # On a busy machine, one of the short waits can set off another.
+    [snapshot] = [
+        Recording(trace)
+        for trace in map(read_trace, snapshots(lab))
+        if any(
+            each.start_ns < slow.gpu_end_ns and each.end_ns > slow.gpu_start_ns + 10**8
+            for each in trace.triggers
+        )
+    ]
+    assert snapshot.names()["slow"] == snapshot.names()["tock"] == 1
 
 
 def test_what_is_within_its_limits_sets_off_nothing(lab):

@@ -188,6 +188,20 @@ def test_a_slice_holds_its_window_and_the_memory_in_use(tmp_path, segment_events
     assert "part of a trace from 21.0 us to 35.0 us" in notes(trace)
 
 
+def test_another_tools_trace_becomes_one_of_ours(tmp_path):
+    [path], exported, ours = (
+        stored(tmp_path, [everything()], 1000),
+        tmp_path / "a.json",
+        tmp_path / "b.hiptrace",
+    )
+    assert (
+        hiptrace("export", path, "-o", exported).exit_code
+        == hiptrace("export", exported, "-o", ours).exit_code
+        == 0
+    )
+    assert content(read_trace(ours)) == content(everything())
+
+
 def test_unknown_columns_are_passed_over(tmp_path):
     [path], newer = stored(tmp_path, [everything()], 5), tmp_path / "newer.hiptrace"
     data = frames.HEADER.pack(frames.MAGIC, frames.VERSION, ORIGIN_NS, 0)

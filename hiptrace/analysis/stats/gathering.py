@@ -12,6 +12,7 @@ from hiptrace.analysis.core.selection import EVERYTHING, LATEST_NS, Selection
 from hiptrace.analysis.stats.tally import Tally
 from hiptrace.analysis.stats.totals import WHILE_READING, Totals
 from hiptrace.analysis.stats.usage import GpuUse, is_complete
+from hiptrace.trace.catalog import Note, Rows
 from hiptrace.trace.model import Progress, Status, Trace, no_progress
 from hiptrace.trace.piece import Piece
 from hiptrace.trace.source import Member, Place, Source
@@ -28,8 +29,7 @@ _MERGED_AT_ONCE = 8
 def is_long(source: Source) -> bool:
     """A file of format 1 is one segment, which can only be read whole."""
     has_segments = any(len(each.file.segments) > 1 for each in source.members) or len(source.members) > 1
-    is_trimmed = any(each.file.lacks_its_start and each.file.totals for each in source.members)
-    return is_trimmed or (has_segments and source.event_count() > LONG_EVENTS)
+    return _is_trimmed(source) or (has_segments and source.event_count() > LONG_EVENTS)
 
 
 def totals_of(
@@ -40,14 +40,28 @@ def totals_of(
         loaded = trace if isinstance(trace, Trace) else trace.load(progress=progress)
         return loaded, Totals.of(loaded, selection)
     if selection == EVERYTHING:
-        return trace.catalog, _of_whole(trace, progress)
+        whole, notes = _of_whole(trace, progress), Rows(trace.catalog.notes)
+        if _is_trimmed(trace):
+            notes.append(Note("These totals are of the whole run."))
+        return replace(trace.catalog, notes=notes), whole
     whole = _of_whole(trace, no_progress)
     part = _of_places(trace, trace.places(selection.window), selection, progress)
-    gpus = {
-        gpu: replace(use, busy=(seen := part.gpus.get(gpu, GpuUse())).busy, kernels=seen.kernels)
-        for gpu, use in whole.gpus.items()
-    }
+    kept_from_ns = {process: each.kept_from_ns for each in trace.members for process in each.processes}
+    gpus = {}
+    for gpu, use in whole.gpus.items():
+        seen = part.gpus.get(gpu, GpuUse())
+        # What a flight recorder has dropped is not idle time.
+        known_from_ns = max(
+            (kept_from_ns.get(each, 0) for each in trace.catalog.processes_on(gpu)), default=0
+        )
+        first_ns = max(use.first_ns, min(known_from_ns, seen.first_ns)) if known_from_ns else use.first_ns
+        gpus[gpu] = replace(use, first_ns=first_ns, busy=seen.busy, kernels=seen.kernels)
     return trace.catalog, replace(part, gpus=gpus, memory=whole.memory)
+
+
+def _is_trimmed(source: Source) -> bool:
+    """Whether its totals count events that it no longer has."""
+    return any(each.file.lacks_its_start and each.file.totals for each in source.members)
 
 
 def tally_of(
@@ -101,7 +115,7 @@ def _of_whole(source: Source, progress: Progress) -> Totals:
         for device, gpu in zip(source.catalog.devices, gpu_of_devices, strict=True)
     )
     # Stored totals cannot tell how much of two files' time on one GPU overlaps, so those files are read.
-    if is_shared and not any(each.file.lacks_its_start for each in source.members):
+    if is_shared and not _is_trimmed(source):
         return _of_places(source, source.places(), EVERYTHING, progress)
     parts: list[Totals] = []
     for done, member in enumerate(source.members):

@@ -124,6 +124,8 @@ _GROUPINGS = {
 class Grouped(NamedTuple):
     rows: Sequence[Stats]
     percentile_error: float
+    catalog: Trace
+    """With the notes that apply to the rows."""
 
 
 def row_type(by: str) -> type[Stats]:
@@ -142,10 +144,10 @@ def grouped(
         raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join([*_GROUPINGS, 'range'])}.")
     source = Source.of(trace)
     if by == "range":
-        return Grouped(range_stats(source, selection, progress), 0)
+        return Grouped(range_stats(source, selection, progress), 0, source.catalog)
     if by in ("kernel", "copy") and selection == EVERYTHING and is_long(source):
         catalog, totals = totals_of(source, selection, progress)
         tally = totals.kernels if by == "kernel" else totals.copies
     else:
         catalog, tally = tally_of(source, selection, _GROUPINGS[by].tally, progress)
-    return Grouped(_GROUPINGS[by].table(catalog, tally), tally.durations.error)
+    return Grouped(_GROUPINGS[by].table(catalog, tally), tally.durations.error, catalog)

@@ -122,7 +122,7 @@ class Decoder:
     def _take_links(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> NDArray[Any]:
         """Wipes them from the events, where they would make each an op of its own."""
         has_link = (raw["kind"] != Kind.KERNEL.value) | (raw["tid"] == 0)
-        links: NDArray[Any] = raw["link"] * has_link
+        links: NDArray[Any] = np.where(has_link, raw["link"], 0)
         ranges = np.flatnonzero((raw["kind"] == Kind.RANGE.value) & (links != 0))
         self._range_tickets.update(zip(links[ranges].tolist(), tickets[ranges].tolist(), strict=True))
         raw["link"][has_link] = raw["handle"][has_link] = 0
@@ -182,7 +182,7 @@ class Decoder:
 
     def _results(self, raw: NDArray[np.void]) -> Events:
         events = Events.zeros(len(raw))
-        events.method[:] = raw["method"] * (raw["method"] <= Method.AT_MOST.value)
+        events.method[:] = np.where(raw["method"] <= Method.AT_MOST.value, raw["method"], Method.NONE.value)
         events.gpu_start_ns[:] = self._times(raw["start_ns"])
         duration_ns = (raw["duration_ns"] & layout.DURATION_MASK).astype(np.int64)
         events.gpu_end_ns[:] = events.gpu_start_ns + np.minimum(duration_ns, self._builder.now_ns() + 10**9)

@@ -170,10 +170,12 @@ class IdMap:
         ops["stream"] = _mapped(streams, lambda both: self._stream(*divmod(both, 256)))
         is_launch = (kind == Kind.KERNEL) & (events["tid"] != 0)
         for index, axis in enumerate("xyz"):
-            ops[f"grid_{axis}"] = events["grid"][:, index] * is_launch
-            ops[f"block_{axis}"] = events["block"][:, index] * is_launch
+            ops[f"grid_{axis}"] = np.where(is_launch, events["grid"][:, index], 0)
+            ops[f"block_{axis}"] = np.where(is_launch, events["block"][:, index], 0)
         ops["shared_bytes"] = events["shared_bytes"]
-        ops["bytes"] = np.minimum(events["bytes"], 2**62) * ~np.isin(kind, (Kind.KERNEL, Kind.CALL))
+        ops["bytes"] = np.where(
+            np.isin(kind, (Kind.KERNEL, Kind.CALL)), 0, np.minimum(events["bytes"], 2**62)
+        )
         for unnamed in np.flatnonzero(ops["name"] == NONE):
             ops["name"][unnamed] = self._default_name(ops[unnamed])
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):

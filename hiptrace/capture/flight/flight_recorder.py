@@ -23,11 +23,14 @@ _FOLLOWING_NS = 1_000_000_000
 # Results reach the ring this long after their work at most.
 _RESULT_LAG_NS = 250_000_000
 _MOST_TRIGGERS = 100
+_LEADING_SEGMENTS = 2
 
 
 @dataclass
 class _Snapshot:
     due_ns: int
+    first_segment: int
+    """The number of the oldest that it must have."""
     triggers: list[Trigger] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     copy: FileCopy | None = None
@@ -72,12 +75,11 @@ class FlightRecorder:
         self._fire_deaths(builder.now_ns() - _FOLLOWING_NS)
         if trimmer.is_segment_full:
             builder.seal()
-        if self._pending and (builder.now_ns() >= self._pending.due_ns or trimmer.is_due):
+        if self._pending and (builder.now_ns() >= self._pending.due_ns or self._would_lose(self._pending)):
             self._begin_copy(self._pending)
         if trimmer.is_due:
             trimmer.begin(self._path)
-        if not self._pending:
-            trimmer.step(self._path)
+        trimmer.step(self._path)
         while self._copying and self._copying[0].copy and self._copying[0].copy.is_ready:
             self._publish(self._copying.pop(0))
 
@@ -99,6 +101,9 @@ class FlightRecorder:
         most = count(self._options.max_snapshots, "snapshot")
         return f"The limit is {most}. Move some away, or raise --max-snapshots."
 
+    def _would_lose(self, snapshot: _Snapshot) -> bool:
+        return self._trimmer.is_due and self._trimmer.wanted()[0].number > snapshot.first_segment
+
     def _fire_deaths(self, before_ns: int) -> None:
         while self._deaths and self._deaths[0][1] <= before_ns:
             pid, died_ns = self._deaths.pop(0)
@@ -114,7 +119,9 @@ class FlightRecorder:
                 if request:
                     request.answer(error=self._limit_text)
                 return
-            self._pending = _Snapshot(self._builder.now_ns() + _FOLLOWING_NS)
+            leading_up = self._builder.writer.segments[-_LEADING_SEGMENTS:]
+            first_segment = leading_up[0].number if leading_up else 0
+            self._pending = _Snapshot(self._builder.now_ns() + _FOLLOWING_NS, first_segment)
         if len(self._pending.triggers) < _MOST_TRIGGERS:
             self._pending.triggers.append(trigger)
         self._pending.requests += [request] if request else []

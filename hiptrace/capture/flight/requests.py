@@ -17,6 +17,8 @@ from hiptrace.trace.errors import HiptraceError
 _PREFIX = "hiptrace-flight-"
 _MESSAGE_BYTES = 1 << 16
 _REASON_CHARACTERS = 500
+# A recorder says at once that it will answer. One that is stopped must not hold up the program for ever.
+_ACCEPTED, _PATIENCE_S = b"accepted", 10
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -63,6 +65,8 @@ class Listener:
                 asked = json.loads(connection.recv(_MESSAGE_BYTES, socket.MSG_DONTWAIT))
                 target, reason = asked["target"], str(asked["reason"])[:_REASON_CHARACTERS]
                 is_ours = target in (None, str(path)) or target in self._traced_pids
+                if is_ours:
+                    connection.send(_ACCEPTED, socket.MSG_NOSIGNAL)
             except BlockingIOError:
                 self._silent.append(connection)
                 continue
@@ -89,6 +93,7 @@ def ask_to_save(target: Path | int | None, reason: str) -> list[Path]:
         for name in names:
             connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             with contextlib.suppress(OSError):
+                connection.settimeout(_PATIENCE_S)
                 connection.connect(f"\0{name}")
                 # Anyone can take such a name.
                 if _peer(connection)[1] in (0, os.geteuid()) or (not os.geteuid() and target is not None):
@@ -96,6 +101,9 @@ def ask_to_save(target: Path | int | None, reason: str) -> list[Path]:
                     asked.append(connection)
         for connection in asked:
             with contextlib.suppress(OSError, ValueError):
+                if connection.recv(_MESSAGE_BYTES) != _ACCEPTED:
+                    continue
+                connection.settimeout(None)
                 answers.append(json.loads(connection.recv(_MESSAGE_BYTES)))
     for answer in answers:
         if "error" in answer:

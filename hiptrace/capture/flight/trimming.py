@@ -13,6 +13,8 @@ from hiptrace.trace.trace_file import Segment
 _SEGMENTS_KEPT = 8
 # A file of limited size is cut from the first share of its limit to the second.
 _FULL_SHARE, _TRIMMED_SHARE = 0.75, 0.5
+# From this share on, the recorder waits for a slow disk.
+_WAITING_SHARE = 0.85
 
 
 class Trimmer:
@@ -63,7 +65,9 @@ class Trimmer:
         self._copied_until = wanted[-1].number + 1
 
     def step(self, path: Path) -> None:
-        if self._copy and self._copy.is_ready:
+        limit_bytes = self._keep.size_bytes
+        must_wait = limit_bytes and self._builder.writer.size_bytes >= limit_bytes * _WAITING_SHARE
+        if self._copy and (self._copy.is_ready or must_wait):
             self._builder.seal(between=lambda: self._swap(path))
 
     def finish(self) -> None:

@@ -118,7 +118,8 @@ def _as_of_window(catalog: Trace, window: Selection) -> Trace:
     end = "its end" if window.to_ns is None else units.duration(to_ns)
     note = Note(f"This is the part of a trace from {units.duration(window.from_ns or 0)} to {end}.")
     holes = Rows(hole for hole in catalog.holes if hole.start_ns < to_ns and hole.end_ns >= from_ns)
-    return dataclasses.replace(catalog, holes=holes, notes=Rows([*catalog.notes, note]))
+    triggers = Rows(each for each in catalog.triggers if each.start_ns < to_ns and each.end_ns >= from_ns)
+    return dataclasses.replace(catalog, holes=holes, triggers=triggers, notes=Rows([*catalog.notes, note]))
 
 
 def _narrowed(trace: Trace, processes: list[int]) -> tuple[Trace, NDArray[np.int32]]:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from isal import igzip
 
+from hiptrace.analysis.core.columns import launch_order
 from hiptrace.analysis.core.selection import Selection
 from hiptrace.formats.core.progress import part_of
 from hiptrace.formats.export.feed import Feed
@@ -19,6 +20,7 @@ from hiptrace.trace.catalog import NONE, Process
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.files import create_draft
 from hiptrace.trace.model import Progress, Trace, no_progress
+from hiptrace.trace.piece import Piece
 from hiptrace.trace.source import Source
 
 SUFFIXES = (".json", ".json.gz", ".csv", ".parquet", ".hiptrace")
@@ -38,6 +40,11 @@ def export(
     """Returns the files written: path, or one for each rank where path holds "{rank}"."""
     check_target(path, force=force)
     source = Source.of(trace)
+    if path.name.lower().endswith(".hiptrace") and not source.members:
+        # Ids that count up within a segment need not be stored.
+        whole = source.catalog
+        order = launch_order(whole)
+        source = Source(Piece(order, whole.events[order]).as_trace(whole))
     feed = Feed.of(source, Selection(start_ns, end_ns), part_of(progress, 0, _OPENING_SHARE))
     progress = part_of(progress, _OPENING_SHARE, 1 - _OPENING_SHARE)
     ranks = _ranks(feed.catalog.processes) if _RANK in str(path) else {NONE: []}

@@ -22,7 +22,7 @@ _GAP_SHARE_OF_VIEW = 0.4
 
 
 def _stake(finding: Finding) -> str:
-    return f"{'up to ' * finding.upper_bound}{duration(finding.stake_ns)}"
+    return f"{'up to ' if finding.upper_bound else ''}{duration(finding.stake_ns)}"
 
 
 _FINDING_COLUMNS = (

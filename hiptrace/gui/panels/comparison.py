@@ -32,7 +32,7 @@ def _ink(kernel: KernelChange) -> str:
 
 
 def _signed(length_ns: float) -> str:
-    return f"{'+' * (length_ns > 0)}{duration(length_ns)}"
+    return f"{'+' if length_ns > 0 else ''}{duration(length_ns)}"
 
 
 def _noise(kernel: KernelChange) -> str:

@@ -39,11 +39,12 @@ def notices(summary: Summary, *, is_growing: bool) -> list[str]:
     """What a reader must know before believing the picture."""
     counts, graphs = summary.accounts, summary.graphs
     lost = counts.dropped + summary.dropped_others
+    fate = "had not finished when the snapshot was saved" if summary.triggers else "never finished"
     found = {
         caveats.MODELLED: summary.modelled,
         f"{units.count(lost, 'call')} could not be recorded in time; see the hatched stretches.": lost,
         f"{units.count(counts.failed, 'launch', 'launches')} failed.": counts.failed,
-        f"{units.count(counts.unfinished, 'launch', 'launches')} never finished.": counts.unfinished
+        f"{units.count(counts.unfinished, 'launch', 'launches')} {fate}.": counts.unfinished
         and not is_growing,
         "Only a sample of the launches was timed, so totals marked ≈ are estimates.": any(
             kernel.error_ns is not None for kernel in summary.kernels

@@ -211,7 +211,7 @@ class RecordTable(QTableView):
         spare = self.viewport().width() - sum(widths)
         for section, column in sorted(enumerate(columns), key=lambda item: -item[1].optional):
             is_hidden = column.optional > 0 and spare < 0
-            spare += widths[section] * is_hidden
+            spare += widths[section] if is_hidden else 0
             self.setColumnHidden(section, is_hidden)
             mode = QHeaderView.ResizeMode.Fixed if column.characters else QHeaderView.ResizeMode.Stretch
             self.horizontalHeader().setSectionResizeMode(section, mode)
