@@ -40,5 +40,5 @@ class BuildHooks(build_ext):
 setup(
     ext_modules=[library("libhiptrace", list(HOOKS.rglob("*.[cS]"))), library("libhiptrace-stub", [STUB])],
     cmdclass={"build_ext": BuildHooks},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}, "build": {"build_base": "build/python"}},
+    options={"bdist_wheel": {"py_limited_api": "cp315"}, "build": {"build_base": "build/python"}},
 )

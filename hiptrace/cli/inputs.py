@@ -27,7 +27,7 @@ files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=T
 """Passes `files: tuple[Path, ...]`."""
 
 
-def window_options(command: _Command) -> _Command:
+def window_options[Command: Callable[..., Any]](command: _Command) -> _Command:
     """Passes `start` and `end`, each a Moment or None, for resolve_window."""
     start_help = (
         "Begin this long after the trace's start, such as 1.5s, or at a time of day, such as 14:03:07.25."

@@ -44,7 +44,7 @@ def map_file(path: Path) -> memoryview:
         os.close(descriptor)
 
 
-def cached_by_file(parse: Callable[[memoryview], Parsed]) -> Callable[[Path], Parsed]:
+def cached_by_file[Parsed](parse: Callable[[memoryview], Parsed]) -> Callable[[Path], Parsed]:
     """Keeps what was parsed from the latest files, for as long as each stays unchanged."""
 
     @lru_cache(maxsize=32)

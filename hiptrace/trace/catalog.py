@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -162,7 +162,7 @@ class Note:
 Row = TypeVar("Row", bound="DataclassInstance")
 
 
-class Rows(list[Row], Generic[Row]):
+class Rows[Row: "DataclassInstance"](list[Row]):
     """A table that can find an equal row, and remembers which rows were replaced, for a writer or a merge."""
 
     def __init__(self, rows: Iterable[Row] = ()) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Generic, TextIO, TypeVar
+from typing import TextIO, TypeVar
 
 import msgspec
 
@@ -19,7 +19,7 @@ _BLANKS = " \t\r\n"
 Event = TypeVar("Event")
 
 
-class EventStream(Generic[Event]):
+class EventStream[Event]:
     def __init__(self, file: TextIO, event_type: type[Event]) -> None:
         self._file = file
         self._events = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -87,7 +87,7 @@ Shared = TypeVar("Shared", Call, Work)
 Key = TypeVar("Key")
 
 
-class Records(Generic[Shared]):
+class Records[Shared: (Call, Work)]:
     """Takes records in batches, and describes each distinct one only once."""
 
     def __init__(self) -> None:
