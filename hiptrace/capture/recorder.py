@@ -103,6 +103,8 @@ class Recorder:
                 if self.flight:
                     self.flight.finish()
                 self.builder.finish()
+        if self.flight:
+            self.flight.close()
         self.builder.writer.close()
 
     def _admit(self, target: Target, *, is_due: bool) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from hiptrace.analysis.core.columns import Floats
 from hiptrace.analysis.core.coverage import Coverage
-from hiptrace.analysis.core.selection import EVERYTHING, Selection
-from hiptrace.analysis.stats.gathering import totals_of
+from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.stats.gathering import outline
 from hiptrace.formats.export.feed import Feed
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.model import LATEST_NS, Progress, Trace, no_progress
@@ -37,9 +37,9 @@ class Page:
 
 def load_page(source: Source, times_ns: Times, progress: Progress) -> Page:
     """From the start that is asked for, as far as fits."""
-    uses = [use for use in totals_of(source, EVERYTHING)[1].gpus.values() if use.first_ns <= use.last_ns]
+    uses = [use for use in outline(source).gpus.values() if use.first_ns <= use.last_ns]
     places = source.places()
-    ends_ns = np.array([each.segment.end_ns + each.member.placement.shift_ns for each in places])
+    ends_ns = np.array([each.end_ns for each in places])
     last_ns = max([*ends_ns[ends_ns < LATEST_NS // 2].tolist(), *(use.last_ns for use in uses)], default=1)
     whole = Span.between(source.kept_from_ns, last_ns)
     order = np.argsort(ends_ns)

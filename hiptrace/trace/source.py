@@ -90,6 +90,10 @@ class Place:
     def start_ns(self) -> int:
         return self.segment.start_ns + self.member.placement.shift_ns
 
+    @property
+    def end_ns(self) -> int:
+        return self.segment.end_ns + self.member.placement.shift_ns
+
 
 class Source:
     """Either our own files, or a trace that is in memory and then has no members."""
@@ -124,6 +128,14 @@ class Source:
 
     def places(self, window: Window = ALL_TIME) -> list[Place]:
         return [Place(member, segment) for member in self.members for segment in member.segments_in(window)]
+
+    def widened(self, window: Window) -> Window:
+        """So that it reaches into the segment on either side."""
+        (from_ns, to_ns), places = window, self.places()
+        return (
+            max((each.end_ns for each in places if each.end_ns < from_ns), default=from_ns),
+            min((each.start_ns + 1 for each in places if each.start_ns >= to_ns), default=to_ns),
+        )
 
     @staticmethod
     def pieces(places: Sequence[Place], progress: Progress = no_progress) -> Iterator[Piece]:

@@ -141,6 +141,19 @@ def test_advice_on_stretches_adds_up_to_that_on_the_whole(tmp_path, monkeypatch)
     assert finding.evidence.startswith("In the worst of 6 stretches")
 
 
+def test_a_window_inside_a_gap_between_two_segments_has_its_cause(tmp_path):
+    builder = Builder()
+    for start in (10, 100, 50_000, 50_100, 60_000, 60_100):
+        builder.kernel(start, start + 10)
+    [path] = stored(tmp_path, [builder.build()], 2)
+    found = json.loads(
+        hiptrace("stats", path, "--by", "idle", "--from", "1ms", "--to", "2ms", "--json").output
+    )
+    [device] = found["devices"]
+    assert [(each["cause"], each["total_ns"]) for each in device["idle"]] == [("host_work", 1_000_000)]
+    assert device["idle_ns"] == 1_000_000
+
+
 def test_long_traces_compare_as_they_do_in_memory(tmp_path):
     both = [synthetic_trace(20_000, streams=1, kernels=3) for _ in range(2)]
     both[1].events.gpu_end_ns += 400 * (both[1].events.op == 0)

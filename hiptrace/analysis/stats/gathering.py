@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hiptrace.analysis.core.selection import EVERYTHING, LATEST_NS, Selection
+from hiptrace.analysis.core.selection import EARLIEST_NS, EVERYTHING, LATEST_NS, Selection
 from hiptrace.analysis.stats.tally import Tally
 from hiptrace.analysis.stats.totals import WHILE_READING, Totals
 from hiptrace.analysis.stats.usage import GpuUse, is_complete
@@ -23,7 +23,7 @@ LONG_EVENTS = 1_500_000
 LOADED_EVENTS = 12_000_000
 """More than these are not loaded at once to follow the work in its order."""
 STRETCH_EVENTS = 4_000_000
-_MERGED_AT_ONCE = 8
+_MERGED_AT_ONCE, _STORED_MERGED_AT_ONCE = 8, 64
 
 
 def is_long(source: Source) -> bool:
@@ -40,11 +40,16 @@ def totals_of(
         loaded = trace if isinstance(trace, Trace) else trace.load(progress=progress)
         return loaded, Totals.of(loaded, selection)
     if selection == EVERYTHING:
-        whole, notes = _of_whole(trace, progress), Rows(trace.catalog.notes)
+        # Stored totals cannot tell how much of two files' time on one GPU overlaps, so those files are read.
+        must_read = _shares_a_gpu(trace) and not _is_trimmed(trace)
+        whole = (
+            _of_places(trace, trace.places(), EVERYTHING, progress) if must_read else outline(trace, progress)
+        )
+        notes = Rows(trace.catalog.notes)
         if _is_trimmed(trace):
             notes.append(Note("These totals are of the whole run."))
         return replace(trace.catalog, notes=notes), whole
-    whole = _of_whole(trace, no_progress)
+    whole = outline(trace)
     part = _of_places(trace, trace.places(selection.window), selection, progress)
     kept_from_ns = {process: each.kept_from_ns for each in trace.members for process in each.processes}
     gpus = {}
@@ -78,6 +83,11 @@ def tally_of(
     return source.catalog, Tally.merge(parts, WHILE_READING.durations)
 
 
+def load_around(source: Source, selection: Selection, progress: Progress) -> Trace:
+    """With some of what lies outside the window, where its gaps and ranges may begin or end."""
+    return source.load(source.widened(selection.window) if is_long(source) else EVERYTHING.window, progress)
+
+
 def stretches(
     source: Source, selection: Selection, progress: Progress
 ) -> Iterator[tuple[Trace, Piece | None]]:
@@ -86,10 +96,9 @@ def stretches(
     Each begins with the last work that the one before had on each GPU, so that no gap is lost between them.
     """
     if not source.members or source.event_count(selection.window) <= LOADED_EVENTS:
-        is_short = source.event_count() <= LONG_EVENTS
-        yield source.load(EVERYTHING.window if is_short else selection.window, progress), None
+        yield load_around(source, selection, progress), None
         return
-    places = sorted(source.places(selection.window), key=lambda place: place.start_ns)
+    places = sorted(source.places(source.widened(selection.window)), key=lambda place: place.start_ns)
     held: list[Piece] = []
     for done, piece in enumerate(source.pieces(places, progress), 1):
         held.append(piece)
@@ -106,17 +115,20 @@ def _last_work(catalog: Trace, piece: Piece) -> Piece:
     return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.status == Status.TIMED))]
 
 
-def _of_whole(source: Source, progress: Progress) -> Totals:
-    gpu_of_devices = source.catalog.gpu_of_devices()
-    owners: dict[int, int] = {}
+def _shares_a_gpu(source: Source) -> bool:
+    """Whether two of its files use one."""
     member_of = {process: index for index, each in enumerate(source.members) for process in each.processes}
-    is_shared = any(
-        owners.setdefault(gpu, index := member_of.get(device.process, 0)) != index
-        for device, gpu in zip(source.catalog.devices, gpu_of_devices, strict=True)
-    )
-    # Stored totals cannot tell how much of two files' time on one GPU overlaps, so those files are read.
-    if is_shared and not _is_trimmed(source):
-        return _of_places(source, source.places(), EVERYTHING, progress)
+    gpus = source.catalog.gpu_of_devices()
+    users = {
+        (gpu, member_of.get(device.process)) for device, gpu in zip(source.catalog.devices, gpus, strict=True)
+    }
+    return len(users) > len(set(gpus))
+
+
+def outline(source: Source, progress: Progress = no_progress) -> Totals:
+    """The totals of files by the quickest way. On a GPU that two of them share, busy time is a lower bound."""
+    gpu_of_devices = source.catalog.gpu_of_devices()
+    settled_ns = EARLIEST_NS if _shares_a_gpu(source) else LATEST_NS
     parts: list[Totals] = []
     for done, member in enumerate(source.members):
         stored = _stored(member, gpu_of_devices)
@@ -129,8 +141,8 @@ def _of_whole(source: Source, progress: Progress) -> Totals:
             progress((done + share) / len(source.members))
 
         parts.append(stored if stored and not rest else _of_places(source, rest, EVERYTHING, report, stored))
-        if len(parts) > _MERGED_AT_ONCE * _MERGED_AT_ONCE or not stored:
-            parts = [Totals.merge(parts, WHILE_READING, settled_ns=-LATEST_NS if is_shared else LATEST_NS)]
+        if len(parts) > _STORED_MERGED_AT_ONCE or not stored:
+            parts = [Totals.merge(parts, WHILE_READING, settled_ns=settled_ns)]
         report(1)
     return Totals.merge(parts, WHILE_READING)
 
@@ -166,8 +178,4 @@ def _of_places(
 
 def is_all_timed(source: Source) -> bool:
     """Whether all work was recorded and timed."""
-    return (
-        totals_of(source, EVERYTHING)[1].is_complete(source.catalog)
-        if is_long(source)
-        else is_complete(source.load())
-    )
+    return outline(source).is_complete(source.catalog) if is_long(source) else is_complete(source.load())

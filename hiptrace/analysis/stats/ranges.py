@@ -26,7 +26,7 @@ from hiptrace.analysis.core.columns import (
 from hiptrace.analysis.core.distribution import distributions, lengths
 from hiptrace.analysis.core.moments import Moments
 from hiptrace.analysis.core.sampling import Sample
-from hiptrace.analysis.core.selection import EARLIEST_NS, EVERYTHING, LATEST_NS, Selection, overlaps
+from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection, overlaps
 from hiptrace.analysis.stats import gathering
 from hiptrace.analysis.stats.figures import Stats, records
 from hiptrace.analysis.stats.tally import Tally, figures
@@ -131,10 +131,7 @@ def _outermost(trace: Trace, ranges: Projection) -> Mask:
 def range_stats(source: Source, selection: Selection, progress: Progress) -> list[RangeStats]:
     if source.event_count(selection.window) > gathering.LOADED_EVENTS and source.members:
         return _table(*_projected_by_piece(source, selection, progress), selection)
-    # A range that ended before the window may have launched work in it.
-    trace = source.load(
-        EVERYTHING.window if source.event_count() <= gathering.LOADED_EVENTS else selection.window, progress
-    )
+    trace = gathering.load_around(source, selection, progress)
     mask = selection.mask(trace)
     return _table(
         trace, project_ranges(trace, mask), Tally.of_work(trace, mask & gpu_work(trace), ()), selection
@@ -145,7 +142,7 @@ def _projected_by_piece(
     source: Source, selection: Selection, progress: Progress
 ) -> tuple[Trace, Projection, Tally]:
     """Holds all the ranges, and the work of one segment at a time. The ranges' GPU intervals are left out."""
-    catalog, places = source.catalog, source.places(selection.window)
+    catalog, places = source.catalog, source.places(source.widened(selection.window))
     ranges = Piece.join(
         [
             piece[ops_of(catalog, Kind.RANGE)[piece.events.op]]

@@ -83,9 +83,15 @@ class FlightRecorder:
         while self._copying and self._copying[0].copy and self._copying[0].copy.is_ready:
             self._publish(self._copying.pop(0))
 
-    def finish(self) -> None:
+    def close(self) -> None:
+        """Removes the copies that are not whole."""
         self._listener.close()
-        self._trimmer.finish()
+        self._trimmer.close()
+        for snapshot in self._copying:
+            if snapshot.copy:
+                snapshot.copy.discard()
+
+    def finish(self) -> None:
         self._fire_deaths(self._builder.now_ns())
         if self._pending:
             self._begin_copy(self._pending)

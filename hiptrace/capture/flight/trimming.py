@@ -70,7 +70,7 @@ class Trimmer:
         if self._copy and (self._copy.is_ready or must_wait):
             self._builder.seal(between=lambda: self._swap(path))
 
-    def finish(self) -> None:
+    def close(self) -> None:
         if self._copy:
             self._copy.discard()
 
