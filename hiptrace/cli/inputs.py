@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from hiptrace.trace.model import Progress
     from hiptrace.trace.source import Source
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _QUIET_S = 0.5
 _BAR_STEPS = 1000
 
@@ -27,7 +26,7 @@ files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=T
 """Passes `files: tuple[Path, ...]`."""
 
 
-def window_options[Command: Callable[..., Any]](command: _Command) -> _Command:
+def window_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Passes `start` and `end`, each a Moment or None, for resolve_window."""
     start_help = (
         "Begin this long after the trace's start, such as 1.5s, or at a time of day, such as 14:03:07.25."

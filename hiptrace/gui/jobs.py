@@ -7,15 +7,12 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Progress
-
-Result = TypeVar("Result")
-
 
 _LONG_S = 0.3
 
@@ -69,7 +66,9 @@ class Jobs(QObject):
     def running(self) -> list[Job]:
         return [job for job in self._jobs if not job.is_cancelled and not job.is_done]
 
-    def start(self, label: str, work: Callable[[Progress], Result], then: Callable[[Result], Any]) -> Job:
+    def start[Result](
+        self, label: str, work: Callable[[Progress], Result], then: Callable[[Result], Any]
+    ) -> Job:
         """`then` gets the result on the GUI thread. The label says what is being done, as in "Opening x"."""
         job = Job(label)
 

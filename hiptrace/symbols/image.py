@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from elftools.elf.structs import ELFStructs
@@ -25,8 +25,6 @@ OBJECT, FUNCTION = 1, 2
 _SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")]
 )
-
-Parsed = TypeVar("Parsed")
 
 
 class CorruptError(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -159,10 +159,7 @@ class Note:
         object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
 
 
-Row = TypeVar("Row", bound="DataclassInstance")
-
-
-class Rows[Row: "DataclassInstance"](list[Row]):
+class Rows[Row: DataclassInstance](list[Row]):
     """A table that can find an equal row, and remembers which rows were replaced, for a writer or a merge."""
 
     def __init__(self, rows: Iterable[Row] = ()) -> None:

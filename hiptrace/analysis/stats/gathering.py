@@ -126,7 +126,7 @@ def _shares_a_gpu(source: Source) -> bool:
 
 
 def outline(source: Source, progress: Progress = no_progress) -> Totals:
-    """The totals of files by the quickest way. On a GPU that two of them share, busy time is a lower bound."""
+    """The totals of files by the quickest way. On a GPU that two share, busy time is a lower bound."""
     gpu_of_devices = source.catalog.gpu_of_devices()
     settled_ns = EARLIEST_NS if _shares_a_gpu(source) else LATEST_NS
     parts: list[Totals] = []

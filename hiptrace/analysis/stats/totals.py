@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ from hiptrace.trace.model import OP, Kind, Method, Status, Trace
 from hiptrace.trace.piece import Piece
 
 _TALLIES = ("kernels", "copies", "waits", "loads", "failures", "in_graphs")
-_Use = TypeVar("_Use", GpuUse, MemoryUse)
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,9 @@ class Totals:
         """A file's own totals, in the terms of the whole that it is a part of."""
         shift_ns, gpu_of = placement.shift_ns, [*gpu_of_devices, NONE]
 
-        def moved(uses: dict[int, _Use], shifted: Callable[[_Use], _Use]) -> dict[int, _Use]:
+        def moved[Use: (GpuUse, MemoryUse)](
+            uses: dict[int, Use], shifted: Callable[[Use], Use]
+        ) -> dict[int, Use]:
             return _added(
                 [[(gpu_of[placement.moved("device", gpu)], shifted(use)) for gpu, use in uses.items()]]
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 import msgspec
 
@@ -15,8 +15,6 @@ _ARRAY_KEY = re.compile(r'"traceEvents"\s*:\s*\[')
 _NEXT_OBJECT = re.compile(r"\s*,\s*(?=\{)")
 _UNFINISHED_NUMBER = ".eE+-"
 _BLANKS = " \t\r\n"
-
-Event = TypeVar("Event")
 
 
 class EventStream[Event]:

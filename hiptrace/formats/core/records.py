@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -83,10 +83,6 @@ def direction_in(text: str) -> Direction:
     return Direction["_TO_".join("HOST" if end[0] in "Hh" else "DEVICE" for end in ends.groups())]
 
 
-Shared = TypeVar("Shared", Call, Work)
-Key = TypeVar("Key")
-
-
 class Records[Shared: (Call, Work)]:
     """Takes records in batches, and describes each distinct one only once."""
 
@@ -95,7 +91,7 @@ class Records[Shared: (Call, Work)]:
         self._indexes: dict[object, Callable[[Any], int]] = {}
         self._batches = [np.empty((4, 0), np.int64)]
 
-    def extend(
+    def extend[Key](
         self,
         keys: Iterable[Key],
         describe: Callable[[Key], Shared],
