@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hiptrace.capture.inject import mailbox, stub
+from hiptrace.capture.inject import mailbox, memory_files, stub
 from hiptrace.capture.ring import layout
 from hiptrace.trace import model
 from hiptrace.trace.reader import read_trace
@@ -63,6 +63,12 @@ def test_c_assembly_and_python_agree_on_the_mailbox():
         facts[f"MAILBOX_{name.upper()}"] = getattr(mailbox.MailboxHeader, name).offset
     facts["offsetof(Mailbox, text)"] = ctypes.sizeof(mailbox.MailboxHeader)
     assert_in_c("entry/resident.h", facts | {f"STATE_{each.name}": each.value for each in mailbox.State})
+
+
+def test_python_has_linuxs_numbers_for_memory_files():
+    numbers = {name: value for name, value in vars(memory_files).items() if name.isupper()}
+    assert_in_c("fcntl.h", {name: value for name, value in numbers.items() if name.startswith("F_")})
+    assert_in_c("sys/mman.h", {name: value for name, value in numbers.items() if name.startswith("MFD_")})
 
 
 def assert_in_c(header, facts):

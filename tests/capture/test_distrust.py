@@ -1,5 +1,6 @@
 """A process may write anything into its ring. The trace must still open."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -10,6 +11,7 @@ import pytest
 
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.capture.decode.trace_builder import TraceBuilder
+from hiptrace.capture.inject import memory_files
 from hiptrace.capture.inject.mailbox import MAGIC
 from hiptrace.capture.options import Options
 from hiptrace.capture.output_file import OutputFile
@@ -24,10 +26,10 @@ class NoLookups:
         pass
 
 
-def new_ring(seals=fcntl.F_SEAL_SHRINK):
-    fd = os.memfd_create("test-ring", os.MFD_ALLOW_SEALING)
+def new_ring(seals=memory_files.F_SEAL_SHRINK):
+    fd = ctypes.CDLL(None).memfd_create(b"test-ring", memory_files.MFD_ALLOW_SEALING)
     os.ftruncate(fd, layout.RING_BYTES)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    fcntl.fcntl(fd, memory_files.F_ADD_SEALS, seals)
     memory = mmap.mmap(fd, layout.RING_BYTES)
     np.ndarray((), layout.HEADER, memory)["magic"] = MAGIC
     return fd, memory

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from hiptrace.capture import processes
 from hiptrace.capture.children import die_with_parent
-from hiptrace.capture.inject import obstacles, threads
+from hiptrace.capture.inject import memory_files, obstacles, threads
 from hiptrace.capture.inject.errors import NotNowError, ProgramGoneError, RefusalError
 from hiptrace.capture.inject.lending import lend_thread
 from hiptrace.capture.inject.libraries import Library, LibraryList, find_library_list
@@ -130,7 +130,7 @@ class Injector:
         if length < 0:
             raise RefusalError("it has no /proc in its root folder. Mount one there, or use `hiptrace run`.")
         thread_folder = self.memory.read(servant.text_address + 64, length)
-        fd = servant.call_int(libraries.function("memfd_create"), b"hiptrace-hooks", os.MFD_CLOEXEC)
+        fd = servant.call_int(libraries.function("memfd_create"), b"hiptrace-hooks", memory_files.MFD_CLOEXEC)
         if fd < 0:
             errno_address = servant.call(libraries.function("__errno_location"))
             raise _no_memory_file(self.memory.unpack("<i", errno_address)[0])
@@ -165,7 +165,7 @@ class Injector:
                 raise
             fd = self.order.offered_ring_fd
         os.ftruncate(fd, ring_bytes)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        fcntl.fcntl(fd, memory_files.F_ADD_SEALS, memory_files.F_SEAL_SHRINK | memory_files.F_SEAL_GROW)
         if status := servant.call_int(ours.exports["hiptrace_accept_ring"]):
             raise RefusalError(
                 f"it cannot map hiptrace's ring ({os.strerror(-status)}). Raise its memory limits."

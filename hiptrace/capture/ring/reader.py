@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.capture.inject import memory_files
 from hiptrace.capture.inject.mailbox import MAGIC, OTHER_RELEASE
 from hiptrace.capture.options import Options
 from hiptrace.capture.ring import layout
@@ -41,7 +42,7 @@ class Ring:
     def __init__(self, fd: int, pid: int) -> None:
         """It keeps a descriptor of its own."""
         # Unless it is sealed, the process could shrink it and so kill us with SIGBUS.
-        is_sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+        is_sealed = fcntl.fcntl(fd, memory_files.F_GET_SEALS) & memory_files.F_SEAL_SHRINK
         magic = int.from_bytes(os.pread(fd, 8, 0), "little")
         if not is_sealed or os.fstat(fd).st_size != layout.RING_BYTES or magic != MAGIC:
             raise HiptraceError(f"Cannot attach to {pid}: {OTHER_RELEASE}")
