@@ -8,7 +8,7 @@ about a few hundred ops and one gather: `(trace.ops["kind"] == Kind.KERNEL)[trac
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -135,12 +135,21 @@ OP = np.dtype(
         ("block_y", "u4"),
         ("block_z", "u4"),
         ("shared_bytes", "u4"),
+        ("stratum", "u4"),  # tells apart launches that are alike but were sampled apart, as two graphs' are
         ("bytes", "i8"),  # copied, filled, allocated or freed; 0 where unknown
     ]
 )
 OP_COLUMNS: tuple[str, ...] = OP.names or ()
 LATEST_NS = 2**62
 OP_REFERENCES = [column for column in OP_COLUMNS if column in REFERENCES]
+
+
+def ops_from(columns: Mapping[str, Any], first_op: int = 0) -> NDArray[np.void]:
+    """From a file's columns. Release 0.1.0 wrote no stratum, and gave each one an op of its own."""
+    ops = blank_ops(len(columns["kind"]))
+    for name in OP_COLUMNS:
+        ops[name] = columns.get(name, first_op + np.arange(len(ops))) if name == "stratum" else columns[name]
+    return ops
 
 
 def blank_ops(count: int) -> NDArray[np.void]:

@@ -73,19 +73,26 @@ class Piece:
 
 
 def pieces_of(trace: Trace, order: NDArray[np.int64] | None = None) -> Iterator[Piece]:
-    """In the order of its rows, or in the one given. A replay and the work inside it stay together."""
+    """In the order of its rows, or in the one given. No cut parts a replay from the work inside it."""
     events = trace.events
-    home = np.empty(len(events), np.int32)
-    home[slice(None) if order is None else order] = np.arange(len(events)) // SEGMENT_EVENTS
-    children = np.flatnonzero(events.parent != NONE)
-    kind = trace.ops["kind"][events.op[children]]
-    inside, frees = children[is_gpu_work(kind)], children[kind == Kind.FREE]
-    home[inside] = home[events.parent[inside]]
-    home[frees] = np.maximum(home[frees], home[events.parent[frees]])
     order = np.arange(len(events)) if order is None else order
-    order = order[np.argsort(home[order], kind="stable")]
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    children = np.flatnonzero(events.parent != NONE)
+    kind, child, parent = (
+        trace.ops["kind"][events.op[children]],
+        place[children],
+        place[events.parent[children]],
+    )
+    # A free may follow its allocation in a later piece, but not stand in an earlier one.
+    is_tied = is_gpu_work(kind) | ((kind == Kind.FREE) & (child < parent))
+    reach = np.arange(len(order))
+    np.maximum.at(reach, np.minimum(child, parent)[is_tied], np.maximum(child, parent)[is_tied])
+    allowed = np.flatnonzero(np.maximum.accumulate(reach) == np.arange(len(order))) + 1
+    cuts = allowed[np.searchsorted(allowed, np.arange(SEGMENT_EVENTS, len(order), SEGMENT_EVENTS))]
+    del place, reach, allowed
     allocations = None
-    for rows in filter(len, np.split(order, np.cumsum(np.bincount(home))[:-1])):
+    for rows in filter(len, np.split(order, cuts)):
         piece = Piece(rows, events[rows], allocations)
         piece.events.parent = piece.events.parent.astype(np.int64)
         yield piece

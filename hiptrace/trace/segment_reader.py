@@ -15,7 +15,7 @@ from hiptrace.trace import frames, validation
 from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.frames import Frame
 from hiptrace.trace.merge import Placement
-from hiptrace.trace.model import OP_COLUMNS, Events, blank_ops
+from hiptrace.trace.model import OP_COLUMNS, Events, ops_from
 from hiptrace.trace.planes import column, has_column
 from hiptrace.trace.trace_file import DAMAGE, Segment, TraceFile
 
@@ -149,9 +149,8 @@ class SegmentReader:
         self._texts = np.concatenate([self._texts, np.array(added, np.int32)])
 
     def _add_ops(self, batch: pa.RecordBatch) -> None:
-        ops = blank_ops(batch.num_rows)
-        for name in OP_COLUMNS:
-            ops[name] = column(batch, name)
+        columns = {name: column(batch, name) for name in OP_COLUMNS if has_column(batch, name)}
+        ops = ops_from(columns, first_op=len(self._ops))
         validation.check_ops(self.file.catalog, ops)
         ops = self._placement.moved_ops(ops)
         if has_column(batch, "text"):

@@ -1,7 +1,6 @@
 """Options, and the program's own calls, that choose what is recorded."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -105,11 +104,6 @@ def test_the_running_totals_of_a_long_sampled_recording_are_those_of_stats(lab):
     lab.configure(VGPU_NS_PER_GROUP=100)
     steps = *["flood=110000", "slow=10"] * 10, "sync"
     closing = lab.run("steps", *steps, options=["--overhead", "1"]).finish().errors
-    assert "This trace is long" in closing
     later = lab.hiptrace("stats", lab.output).finish().output
-
-    def up_to_the_mean(text):
-        return [re.split(r"\s\s+", line.strip())[:6] for line in text.splitlines()[:3]]
-
-    assert up_to_the_mean(closing) == up_to_the_mean(later)
+    assert closing.startswith(later) and "launched 1100010" in later
     assert "~" in closing.splitlines()[1]

@@ -28,7 +28,7 @@ from hiptrace.trace.catalog import Clock, Gpu
 from hiptrace.trace.model import Status
 from hiptrace.trace.reader import read_trace
 from hiptrace.trace.source import Member
-from tests.analysis.build import Builder
+from tests.analysis.build import Builder, kernels_in_a_row
 from tests.formats.made import ORIGIN_NS, content, everything, hiptrace, kinds, notes, rows, traces
 
 
@@ -95,6 +95,15 @@ def test_a_sample_is_weighed_across_segments(tmp_path):
     trace.events.status[np.random.default_rng(0).random(20_000) > 0.02] = Status.SAMPLED_OUT
     paths = stored(tmp_path, [trace], 1000)
     assert comparable(summarise(open_source(paths)).kernels) == comparable(summarise(trace).kernels)
+
+
+def test_launches_that_were_sampled_apart_stay_apart(tmp_path):
+    builder = kernels_in_a_row([10], stratum=1)
+    kernels_in_a_row([500], builder, start=100, stratum=2)
+    kernels_in_a_row([0] * 9, builder, status=Status.SAMPLED_OUT, stratum=1)
+    [path], exported = stored(tmp_path, [builder.build()], 1000), tmp_path / "exported.json"
+    hiptrace("export", path, "-o", exported)
+    assert [summarise(load([each])).kernels[0].total_ns for each in (path, exported)] == [600_000] * 2
 
 
 @pytest.fixture

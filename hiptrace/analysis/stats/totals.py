@@ -22,7 +22,7 @@ from hiptrace.analysis.stats.tally import Tally
 from hiptrace.analysis.stats.usage import GpuUse, gpu_uses
 from hiptrace.trace.catalog import NONE, Catalog
 from hiptrace.trace.merge import Placement
-from hiptrace.trace.model import OP, Kind, Method, Status, Trace
+from hiptrace.trace.model import Kind, Method, Status, Trace, ops_from
 from hiptrace.trace.piece import Piece
 
 _TALLIES = ("kernels", "copies", "waits", "loads", "failures", "in_graphs")
@@ -180,14 +180,17 @@ def _added(parts: Sequence[Any]) -> dict[int, Any]:
     return {gpu: reduce(operator.add, each) for gpu, each in uses.items()}
 
 
-_ARRAY_TYPES: dict[str, Any] = {"op": OP, "i8": np.int64, "f8": np.float64}
+def _pack_array(array: NDArray[Any]) -> Any:
+    """Ops go by their columns' names, so that a later release can have more."""
+    if array.dtype.names:
+        return {name: _pack_array(array[name]) for name in array.dtype.names}
+    stored_type = "<f8" if array.dtype.kind == "f" else "<i8"
+    return stored_type, array.shape, array.astype(stored_type).tobytes()
 
 
-def _pack_array(array: NDArray[Any]) -> tuple[str, tuple[int, ...], bytes]:
-    name = {"V": "op", "f": "f8"}.get(array.dtype.kind, "i8")
-    return name, array.shape, array.astype(_ARRAY_TYPES[name]).tobytes()
-
-
-def _unpack_array(hint: Any, packed: tuple[str, list[int], bytes]) -> NDArray[Any]:
-    name, shape, data = packed
-    return np.frombuffer(data, _ARRAY_TYPES[name]).reshape(shape)
+def _unpack_array(hint: Any, packed: Any) -> NDArray[Any]:
+    if isinstance(packed, dict):
+        return ops_from({name: _unpack_array(hint, column) for name, column in packed.items()})
+    stored_type, shape, data = packed
+    array: NDArray[Any] = np.frombuffer(data, np.float64 if stored_type == "<f8" else np.int64)
+    return array.reshape(shape)

@@ -172,6 +172,7 @@ class IdMap:
         for index, axis in enumerate("xyz"):
             ops[f"grid_{axis}"] = np.where(is_launch, events["grid"][:, index], 0)
             ops[f"block_{axis}"] = np.where(is_launch, events["block"][:, index], 0)
+        ops["stratum"] = np.where(np.isin(kind, (Kind.KERNEL, Kind.REPLAY)), events["stratum"], 0)
         ops["shared_bytes"] = events["shared_bytes"]
         ops["bytes"] = np.where(
             np.isin(kind, (Kind.KERNEL, Kind.CALL)), 0, np.minimum(events["bytes"], 2**62)

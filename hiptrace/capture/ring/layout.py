@@ -66,6 +66,7 @@ EVENT = _struct(
     kind=(0, "u1"),
     status=(1, "u1"),
     direction=(2, "u1"),
+    stratum=(2, "u1"),
     outlives_context=(2, "?"),
     host_memory=(3, "u1"),
     blocking=(4, "u1"),

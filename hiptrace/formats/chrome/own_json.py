@@ -18,13 +18,13 @@ from hiptrace.formats.core.records import Reading
 from hiptrace.trace.catalog import NONE, ROW_TYPES, Note, Rows
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import (
-    OP,
     OP_COLUMNS,
     Events,
     Method,
     Progress,
     Status,
     Trace,
+    ops_from,
 )
 from hiptrace.trace.validation import check_indexes, check_ops, check_rows
 
@@ -125,6 +125,6 @@ def _decode_catalog(source: Input, keys: dict[str, msgspec.Raw]) -> Trace:
         setattr(trace, table, Rows(rows))
         check_rows(trace, table, rows)
     ops = msgspec.json.decode(own["ops"], type=dict[str, list[int | bool]])
-    trace.ops = np.array(list(zip(*(ops[column] for column in OP_COLUMNS), strict=True)), OP)
+    trace.ops = ops_from(ops)
     check_ops(trace, trace.ops)
     return trace
