@@ -69,7 +69,8 @@ class OpColours:
     def of(self, ops: NDArray[Any], *, on_gpu: bool) -> Pixels:
         if len(self._work) < len(self._trace.ops):
             self._extend()
-        return (self._work if on_gpu else self._calls).take(ops)
+        colours: NDArray[np.uint32] = (self._work if on_gpu else self._calls).take(ops)
+        return colours
 
     def _extend(self) -> None:
         ops = self._trace.ops[len(self._work) :]

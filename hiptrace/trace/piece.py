@@ -43,7 +43,9 @@ class Piece:
         if len(children := np.flatnonzero(self.events.parent != NONE)):
             wanted, order = self.events.parent[children], np.argsort(self.ids, kind="stable")
             found = order.take(np.searchsorted(self.ids[order], wanted), mode="clip")
-            parent[children] = np.where(self.ids[found] == wanted, found, NONE)
+            is_found = self.ids[found] == wanted
+            found[~is_found] = NONE
+            parent[children] = found
         return dataclasses.replace(catalog, events=dataclasses.replace(self.events, parent=parent))
 
     def memory_calls(self, ops: NDArray[np.void]) -> Piece:

@@ -162,7 +162,8 @@ class SegmentReader:
     def _ops_of(self, batch: pa.RecordBatch) -> NDArray[np.int32]:
         op = column(batch, "op")
         validation.check_indexes(op, 0, len(self._ops))
-        return self._ops.take(op, mode="wrap")
+        moved: NDArray[np.int32] = self._ops.take(op, mode="wrap")
+        return moved
 
     def _add_calls(self, batch: pa.RecordBatch) -> None:
         ids: _Ids | range
@@ -171,7 +172,7 @@ class SegmentReader:
         if has_column(batch, "row_step"):
             ids = _summed(batch, "row_step")
             is_new = self.rows_of_ids.find(ids) == NONE
-            columns = ids, op, start_ns, status, parent, duration_ns
+            columns: tuple[NDArray[Any], ...] = ids, op, start_ns, status, parent, duration_ns
             ids, op, start_ns, status, parent, duration_ns = (each[is_new] for each in columns)
         else:
             ids = range(self._next_id, self._next_id + len(op))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hiptrace.analysis.advice.facts import REPEATED, SLOWED_BY_TRACING, Facts, Finding, in_runs
-from hiptrace.analysis.core.columns import Ints, Mask, ops_of, split
+from hiptrace.analysis.core.columns import Ints, Mask, gather, ops_of, split
 from hiptrace.analysis.core.units import bandwidth, count, duration, size
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.trace.model import Direction, HostMemory, Kind
@@ -82,12 +82,14 @@ def blocking_copies(facts: Facts) -> Iterator[Finding]:
         if len(own) < REPEATED:
             continue
         # Only kernels between a site's first and last copy could hide them: an upload at the start has none.
-        hidden_ns = sum(
-            min(alone_ns[own[part]].sum(), np.ptp(kernels_ahead_ns[position[own[part]]]))
-            for part in split(facts.trace.ops["device"][op[own]]).values()
-        )
+        hidden_ns, own_op = 0, op[own]
+        for part in split(facts.trace.ops["device"][own_op]).values():
+            copies = own[part]
+            ahead_ns = gather(kernels_ahead_ns, position[copies])
+            copying_ns = int(gather(alone_ns, copies).sum())
+            hidden_ns += min(copying_ns, int(np.ptp(ahead_ns)))
         idle_ns = _idle_blamed_on(facts, position[own])
-        call = facts.text(facts.trace.ops["api"][op[own[0]]])
+        call = facts.text(facts.trace.ops["api"][int(own_op[0])])
         yield facts.finding(
             "blocking-copies",
             position[own],

@@ -95,7 +95,9 @@ class Facts:
         is_last = np.isin(position, [part.stop - 1 for part in work.devices.values()])
         end_ns = work.end_ns[position]
         end_ns = np.where(is_last, end_ns, np.minimum(end_ns, work.start_ns[following]))
-        return np.maximum(end_ns - np.maximum(work.start_ns[position], work.free_ns[position]), 0)
+        start_ns, free_ns = work.start_ns[position], work.free_ns[position]
+        alone_ns: Ints = end_ns - np.maximum(start_ns, free_ns)
+        return alone_ns.clip(min=0)
 
     @cached_property
     def op_counts(self) -> Ints:
@@ -114,7 +116,9 @@ class Facts:
             inside = self.work.row[events.parent[self.work.row] != NONE]
             unseen = unseen_inside(counts, events.op[events.parent[inside]], np.ones(len(inside)))
             missing += np.bincount(events.op[inside], unseen, len(missing))
-        return np.array(1 + missing / np.maximum(counts[:, Status.TIMED], 1))
+        timed = counts[:, Status.TIMED].clip(min=1)
+        weight: Floats = 1 + missing / timed
+        return weight
 
     @cached_property
     def op_is_collective(self) -> Mask:
@@ -164,7 +168,7 @@ class Facts:
             rule=rule,
             title=title,
             stake_ns=round(stake_ns / is_touched.sum()),
-            share=float(stake_ns / max(self.span_ns[is_touched].sum(), 1)),
+            share=float(stake_ns / max(int(self.span_ns[is_touched].sum()), 1)),
             upper_bound=upper_bound,
             evidence=evidence,
             site=naming.site_label(trace, site),

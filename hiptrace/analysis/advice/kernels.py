@@ -175,15 +175,17 @@ def outliers(facts: Facts) -> Iterator[Finding]:
     excess_ns = facts.duration_ns[position] - median_ns[op]
     for own in largest(ops["name"][op] + 1, excess_ns):
         worst = own[excess_ns[own].argmax()]
-        shape, usual_shape = shape_label(ops[op[worst]]), shape_label(ops[firsts[baseline[op[worst]]]])
+        worst_op = int(op[worst])
+        usual_op = int(firsts[baseline[worst_op]])
+        shape, usual_shape = shape_label(ops[worst_op]), shape_label(ops[usual_op])
         other_shape = "" if shape == usual_shape else f" at {shape}"
         yield facts.finding(
             "outliers",
             position[own],
             excess_ns[own].sum(),
-            title=f"Some launches of {facts.text(ops['name'][op[worst]])} are far slower than the rest",
+            title=f"Some launches of {facts.text(ops['name'][worst_op])} are far slower than the rest",
             evidence=f"{count(len(own), 'launch', 'launches')} took over {_OUTLIER_FACTOR} times the median "
-            f"of {duration(median_ns[op[worst]])} at {usual_shape}. The slowest took "
+            f"of {duration(median_ns[worst_op])} at {usual_shape}. The slowest took "
             f"{duration(facts.duration_ns[position[worst]])}{other_shape}.",
             remedy="Look at what those launches were given and what ran beside them: more data, page "
             "migration, another process or throttling.",

@@ -37,7 +37,8 @@ class Union:
             return np.zeros(len(time_ns), np.int64)
         begun = np.searchsorted(self.start_ns, time_ns)
         rest_ns = np.maximum(self.end_ns[begun - 1] - time_ns, 0)
-        return np.where(begun, self._ahead_ns[begun] - rest_ns, 0)
+        before_ns: Ints = np.where(begun, self._ahead_ns[begun] - rest_ns, 0)
+        return before_ns
 
     def within(self, start_ns: NDArray[Any], end_ns: NDArray[Any]) -> Ints:
         """How much of the union lies in each interval."""

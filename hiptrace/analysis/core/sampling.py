@@ -38,7 +38,9 @@ def samples_by_op(trace: Trace, timed_rows: Ints) -> Moments:
     duration_ns = lengths(events.gpu_start_ns[rows], events.gpu_end_ns[rows])
     samples.add(events.op[rows], duration_ns)
     is_inside = events.parent[rows] != NONE
-    replays, place = np.unique(events.parent[rows[is_inside]], return_inverse=True)
+    inside = rows[is_inside]
+    parents = events.parent[inside]
+    replays, place = np.unique(parents, return_inverse=True)
     samples.add(events.op[replays], sum_by(place, duration_ns[is_inside], len(replays)))
     return samples
 
@@ -101,5 +103,6 @@ def unseen_inside(counts: Ints, replay_op: NDArray[Any], seen: NDArray[Any]) -> 
 
     Counts are by op and status.
     """
-    ratio = counts[replay_op, Status.SAMPLED_OUT] / np.maximum(counts[replay_op, Status.TIMED], 1)
+    sampled_out, timed = counts[replay_op, Status.SAMPLED_OUT], counts[replay_op, Status.TIMED]
+    ratio = sampled_out / np.maximum(timed, 1)
     return np.array(seen * ratio)

@@ -155,4 +155,6 @@ def _loading_launches(trace: Trace) -> Ints:
     first_ns = np.full(len(firsts), LATEST_NS)
     for part in chunks(len(events)):
         np.minimum.at(first_ns, kernel[events.op[part]], events.call_start_ns[part])
-    return np.compress(events.call_start_ns[rows] == first_ns[kernel[events.op[rows]]], rows)
+    own_kernel = gather(kernel, events.op[rows])
+    is_first = events.call_start_ns[rows] == first_ns[own_kernel]
+    return np.compress(is_first, rows)

@@ -135,7 +135,8 @@ def _may_be_busy(trace: Trace, device: int, gaps: Gaps, unseen: Ints | None, wor
     if unseen is not None:
         before, after = _neighbours(trace, unseen, work)
         called_ns = events.call_start_ns[launcher_of(trace, unseen)]
-        earliest_ns = np.maximum(called_ns, np.where(before == NONE, EARLIEST_NS, events.gpu_end_ns[before]))
+        free_ns = np.where(before == NONE, EARLIEST_NS, events.gpu_end_ns[before])
+        earliest_ns = np.maximum(called_ns, free_ns)
         latest_ns = np.where(after == NONE, LATEST_NS, events.gpu_start_ns[after])
         start_ns, end_ns = np.append(start_ns, earliest_ns), np.append(end_ns, latest_ns)
     return union(start_ns, end_ns).within(gaps.start_ns, gaps.end_ns) > 0

@@ -35,7 +35,8 @@ def memory_tracks(trace: Trace) -> dict[int, MemoryTrack]:
     allocations, frees = (
         rows_of(trace, ops_of(trace, kind), Status.DONE) for kind in (Kind.ALLOC, Kind.FREE)
     )
-    frees = frees[np.isin(events.parent[frees], allocations)]
+    is_of_recorded = np.isin(events.parent[frees], allocations)
+    frees = frees[is_of_recorded]
     free_of = np.full(len(allocations), NONE)
     free_of[np.searchsorted(allocations, events.parent[frees])] = frees
     tracks = {}
@@ -43,8 +44,9 @@ def memory_tracks(trace: Trace) -> dict[int, MemoryTrack]:
         rows, free = allocations[part], free_of[part]
         size, is_freed = ops["bytes"][events.op[rows]], free != NONE
         # A free counts from its start, because another thread may get the memory before it returns.
-        freed_ns = np.maximum(events.call_start_ns[free], events.call_end_ns[rows])[is_freed]
-        time_ns = np.concatenate([events.call_end_ns[rows], freed_ns])
+        called_ns, made_ns = events.call_start_ns[free], events.call_end_ns[rows]
+        freed_ns = np.maximum(called_ns, made_ns)
+        time_ns = np.concatenate([made_ns, freed_ns[is_freed]])
         order = np.argsort(time_ns, kind="stable")
         in_use = np.cumsum(np.concatenate([size, -size[is_freed]])[order])
         calls = np.concatenate([rows, free[is_freed]])[order]

@@ -67,7 +67,9 @@ def project_ranges(trace: Trace, mask: Mask | None = None) -> Projection:
     events, thread = trace.events, trace.ops["thread"]
     row = rows_of(trace, ops_of(trace, Kind.RANGE) & (thread != NONE))
     is_open = events.status[row] == Status.UNFINISHED.value
-    end_ns = np.where(is_open, LATEST_NS, np.maximum(events.call_start_ns[row], events.call_end_ns[row]))
+    pushed_ns, popped_ns = events.call_start_ns[row], events.call_end_ns[row]
+    end_ns = np.maximum(pushed_ns, popped_ns)
+    end_ns[is_open] = LATEST_NS
     launches, timed, work_ns, gpu_start_ns, gpu_end_ns = np.zeros((5, len(row)), np.int64)
     found = Projection(
         row, end_ns, launches, timed, work_ns, gpu_start_ns, gpu_end_ns, np.zeros((len(row), 3))
@@ -102,7 +104,8 @@ def project_ranges(trace: Trace, mask: Mask | None = None) -> Projection:
 
 def _sums(values: NDArray[Any], first: Ints, end: Ints) -> NDArray[Any]:
     ahead = np.insert(np.cumsum(values, axis=0), 0, 0, axis=0)
-    return np.array(ahead[end] - ahead[first])
+    sums: NDArray[Any] = ahead[end] - ahead[first]
+    return sums
 
 
 def _least(values: Ints, first: Ints, end: Ints) -> Ints:
@@ -168,7 +171,8 @@ def _table(trace: Trace, ranges: Projection, all_work: Tally, selection: Selecti
     start_ns = events.call_start_ns[ranges.row]
     is_shown = overlaps(start_ns, ranges.call_end_ns, *selection.window) & (selection.kernel is None)
     kept = np.flatnonzero((is_shown | (ranges.launches > 0)) & _outermost(trace, ranges))
-    name, name_count = trace.ops["name"][events.op[ranges.row[kept]]] + 1, len(trace.names) + 1
+    op = gather(events.op, ranges.row[kept])
+    name, name_count = gather(trace.ops["name"], op) + 1, len(trace.names) + 1
     work_ns = ranges.work_ns[kept] + np.rint(Sample.from_terms(ranges.sample_terms[kept])[0]).astype(np.int64)
     is_known = (work_ns > 0) | (ranges.launches[kept] == ranges.timed[kept])
     spread = distributions(name[is_known], work_ns[is_known], name_count)

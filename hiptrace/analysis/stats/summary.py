@@ -140,7 +140,9 @@ def summary_of(catalog: Trace, totals: Totals, selection: Selection = EVERYTHING
     return Summary(
         modelled=catalog.modelled,
         kernels=kernels,
-        accounts=Accounts.of(totals.kernels.counts.sum(axis=0), sum(hole.dropped_launches for hole in holes)),
+        accounts=Accounts.of(
+            totals.kernels.counts.sum(axis=0).tolist(), sum(hole.dropped_launches for hole in holes)
+        ),
         devices=device_times(catalog, totals.gpus, selection),
         in_flight=_in_flight(catalog, unfinished),
         open_calls=_oldest(catalog, unfinished, ~is_gpu_work(kind), "thread"),

@@ -150,7 +150,8 @@ class Tally:
         key, parent = key_of_op[events.op[timed_rows]], events.parent[timed_rows]
         duration_ns = lengths(events.gpu_start_ns[timed_rows], events.gpu_end_ns[timed_rows])
         durations = distributions(key, duration_ns, len(used))
-        replay = np.where(parent != NONE, key_of_op[events.op[parent]], NONE)
+        parent_key = gather(key_of_op, events.op[parent])
+        replay = np.where(parent != NONE, parent_key, NONE)
         is_inside = replay != NONE
         return replace(
             cls.of_durations(trace.ops[used], key_of_op, counts_by_op, durations, sums_by_op),

@@ -140,7 +140,8 @@ class Decoder:
             indexes = self._builder.add_ops(ops)
             kept = zip(indexes.tolist(), *(ops[column].tolist() for column in _KEPT_OF_OP), strict=True)
             self._ops.update(zip(keys[new].tolist(), kept, strict=True))
-        return np.array([self._ops[key] for key in keys.tolist()]).T.take(inverse, axis=1)
+        known: NDArray[np.int64] = np.array([self._ops[key] for key in keys.tolist()]).T.take(inverse, axis=1)
+        return known
 
     def _add_returns(self, raw: NDArray[np.void]) -> None:
         for index in np.flatnonzero(raw["by_id"]):
@@ -163,9 +164,10 @@ class Decoder:
         self._waited_ns.update(zip(places, calls.start_ns.tolist(), strict=True))
 
     def _add_results(self, raw: NDArray[np.void]) -> None:
-        if len(estimates := raw[raw["is_provisional"] != 0]):
-            self._add_estimates(estimates)
-            raw = raw[raw["is_provisional"] == 0]
+        is_provisional = raw["is_provisional"] != 0
+        if is_provisional.any():
+            self._add_estimates(raw[is_provisional])
+            raw = raw[~is_provisional]
         closed, source = self._open.close(raw["ticket"], is_work=True)
         self._put_final(closed, self._results(raw[source]))
 

@@ -174,9 +174,9 @@ class IdMap:
             ops[f"block_{axis}"] = np.where(is_launch, events["block"][:, index], 0)
         ops["stratum"] = np.where(np.isin(kind, (Kind.KERNEL, Kind.REPLAY)), events["stratum"], 0)
         ops["shared_bytes"] = events["shared_bytes"]
-        ops["bytes"] = np.where(
-            np.isin(kind, (Kind.KERNEL, Kind.CALL)), 0, np.minimum(events["bytes"], 2**62)
-        )
+        has_size = ~np.isin(kind, (Kind.KERNEL, Kind.CALL))
+        size = events["bytes"].clip(max=2**62)
+        ops["bytes"] = np.where(has_size, size, 0)
         for unnamed in np.flatnonzero(ops["name"] == NONE):
             ops["name"][unnamed] = self._default_name(ops[unnamed])
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):

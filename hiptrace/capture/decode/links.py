@@ -115,7 +115,9 @@ class Links:
             before = np.append(keys, NONE)[np.searchsorted(keys, streams[records] << _ROW_BITS | records) - 1]
             is_in_batch = before >> _ROW_BITS == streams[records]
             in_batch = first_row + before % (1 << _ROW_BITS)
-            parents[records] = np.where(is_in_batch, in_batch, self._last_work[streams[records]])
+            before_batch = self._last_work[streams[records]]
+            work_before = np.where(is_in_batch, in_batch, before_batch)
+            parents[records] = work_before
         self._last_work[streams[work]] = first_row + work
 
         places = np.flatnonzero((is_record | _AWAITS_EVENT[kind]) & (handles != 0))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import Mask
+from hiptrace.analysis.core.columns import Mask, gather
 from hiptrace.analysis.stats.totals import WHILE_RECORDING, Totals
 from hiptrace.capture.output_file import OutputFile
 from hiptrace.trace.catalog import NONE, Clock, Note
@@ -100,7 +100,7 @@ class TraceBuilder:
 
     def ops_of(self, ids: NDArray[Any]) -> NDArray[np.int32]:
         """Of events that are open."""
-        return self._room.op.take(self._rows(ids))
+        return gather(self._room.op, self._rows(ids))
 
     def add_returns(self, ids: NDArray[Any], events: Events) -> None:
         self._amend(ids, events, ("op", "status", "call_end_ns"), is_final=True)
@@ -167,7 +167,8 @@ class TraceBuilder:
     def _ids(self, rows: NDArray[Any]) -> NDArray[Any]:
         ids: NDArray[Any] = rows + (self._first_id - len(self._handed_on))
         older = np.flatnonzero(rows < len(self._handed_on))
-        ids[older] = self._handed_on.ids[rows[older]]
+        older_ids = self._handed_on.ids.take(rows[older])
+        ids[older] = older_ids
         return ids
 
     def _amend(self, ids: NDArray[Any], events: Events, columns: tuple[str, ...], *, is_final: bool) -> None:

@@ -77,7 +77,9 @@ class _Watch:
         np.add.at(self._log_sum, sort, np.log1p(length_ns))
         usual_ns = np.expm1(self._log_sum[sort] / self._count[sort])
         limit_ns = np.maximum(usual_ns * (self.rule.times_usual or 0), usual_ns + _LEAST_EXCESS_NS)
-        return np.where((earlier >= _FEWEST_FOR_USUAL) & (sort != _MOST_SORTS), limit_ns, np.inf)
+        is_judged = (earlier >= _FEWEST_FOR_USUAL) & (sort != _MOST_SORTS)
+        limits_ns: NDArray[Any] = np.where(is_judged, limit_ns, np.inf)
+        return limits_ns
 
 
 class Triggers:

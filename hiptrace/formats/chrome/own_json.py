@@ -85,7 +85,9 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
     def rows_of(links: NDArray[Any]) -> NDArray[Any]:
         known = np.append(link[calls], np.uint32(2**32 - 1))
         found = np.searchsorted(known, links)
-        return np.where(known[found] == links, np.append(row[calls], np.int32(NONE))[found], NONE)
+        rows = np.append(row[calls], np.int32(NONE))
+        linked: NDArray[Any] = np.where(known[found] == links, rows[found], NONE)
+        return linked
 
     events.parent[:] = rows_of(np.where(has_call, parent, link)[is_event])
     rows = np.where(is_event[is_work], row[is_work], rows_of(link[is_work]))

@@ -66,7 +66,8 @@ class Builder:
         np.minimum.at(events.gpu_start_ns, rows, work_start_ns[timed] - first_ns)
         np.maximum.at(events.gpu_end_ns, rows, work_end_ns[timed] - first_ns)
 
-        row_call = np.concatenate([call_which, np.append(call_which, NONE)[caller[apart]]])
+        which_or_none, apart_caller = np.append(call_which, NONE), caller[apart]
+        row_call = np.concatenate([call_which, which_or_none[apart_caller]])
         row_work = np.concatenate([np.full(count, NONE), work_which[apart]])
         row_work[launches] = work_which[linked[firsts]]
         has_call = np.arange(len(events)) < count

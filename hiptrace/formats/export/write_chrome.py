@@ -141,7 +141,8 @@ class _Writer:
 
     def _links(self, piece: Piece) -> Ints:
         is_inside = ~self._has_call[piece.events.op] & (piece.events.parent != NONE)
-        return np.where(is_inside, piece.events.parent, piece.ids) + 1
+        links: Ints = np.where(is_inside, piece.events.parent, piece.ids)
+        return links + 1
 
     def _calls(self, piece: Piece, levels: Ints) -> _Text:
         events = piece.events
@@ -162,9 +163,10 @@ class _Writer:
         placer = self._replay_levels if is_opened else self._levels
         levels = placer.place(track, events.gpu_start_ns, events.gpu_start_ns + duration_ns)
         links, start = digits(self._links(piece)), microseconds(events.gpu_start_ns)
+        divisor_ns = duration_ns.clip(min=1)
         bandwidth = optional(
             "memory bandwidth (GB/s)",
-            lambda: digits(np.round(size / np.maximum(duration_ns, 1), 6)),
+            lambda: digits(np.round(size / divisor_ns, 6)),
             (size > 0) & (duration_ns > 0),
         )
         keys = [events.op, events.status, events.method, np.full(len(piece), is_opened), levels]
@@ -201,7 +203,8 @@ class _Writer:
         from_ns, to_ns = self._window.window
         for process, part in split(self._catalog.ops["process"][memory.events.op]).items():
             for device, track in memory_tracks(memory[part].as_trace(self._catalog)).items():
-                own_device = self._catalog.ops["device"][memory[part].events.op[track.allocations[0]]]
+                first_op = int(memory[part].events.op[track.allocations[0]])
+                own_device = self._catalog.ops["device"][first_op]
                 pid = self._tracks.pid(process, None if device == NONE else int(own_device))
                 self._counted_pids.add(pid)
                 # The last step before a window gives its first value.

@@ -60,7 +60,8 @@ def _without_texts(catalog: Trace) -> Trace:
     for used in (ops["name"][~is_text], ops["api"], ops["error"], [row.name for row in catalog.resources]):
         is_kept[used] = True
     moved = np.append(np.cumsum(is_kept[:-1]) - 1, NONE)
-    ops["name"][~is_text] = moved[ops["name"][~is_text]]
+    name = ops["name"]
+    ops["name"] = np.where(is_text, name, moved[name])
     ops["api"], ops["error"] = moved[ops["api"]], moved[ops["error"]]
     return dataclasses.replace(
         catalog,

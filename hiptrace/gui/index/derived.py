@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import Floats, Ints, split
+from hiptrace.analysis.core.columns import Floats, Ints, gather, split
 from hiptrace.analysis.idle.gaps import Gaps, find_gaps
 from hiptrace.analysis.stats.memory import MemoryTrack, memory_tracks
 from hiptrace.analysis.stats.ranges import project_ranges
@@ -32,7 +32,7 @@ class Derived:
     def rows_of(self, key: LaneKey, ids: NDArray[Any]) -> NDArray[Any]:
         """The events that slices stand for. A gap stands for the call that is blamed for it."""
         if key.role == Role.GAPS:
-            return self.gaps[key.owner].blamed_row.take(ids)
+            return gather(self.gaps[key.owner].blamed_row, ids)
         return self.range_rows[key.owner][ids] if key.role == Role.PROJECTED else ids
 
     def row_of(self, pick: Pick) -> int:
@@ -82,7 +82,8 @@ def derive(trace: Trace, progress: Progress) -> Derived:
     progress(0.8)
     ranges = project_ranges(trace)
     timed = np.flatnonzero(ranges.timed)
-    for thread, part in split(trace.ops["thread"][trace.events.op[ranges.row[timed]]]).items():
+    op = gather(trace.events.op, ranges.row[timed])
+    for thread, part in split(gather(trace.ops["thread"], op)).items():
         key, own = LaneKey(Role.PROJECTED, thread), timed[part]
         derived.range_rows[thread] = ranges.row[own]
         derived.lanes[key] = fixed_lane(key, ranges.gpu_start_ns[own], ranges.gpu_end_ns[own])

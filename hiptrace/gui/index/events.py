@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import GPU_KINDS, Mask, pick, split
+from hiptrace.analysis.core.columns import Mask, pick, split
 from hiptrace.gui.index.lanes import ON_GPU, BusyTrack, Lane, LaneKey, Pick, Role
 from hiptrace.gui.index.track import Ids, Times
 from hiptrace.gui.viewport import Span
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Kind, Progress, Status, Trace, no_progress
+from hiptrace.trace.model import Kind, Progress, Status, Trace, has_text, is_gpu_work, no_progress
 from hiptrace.trace.reader import Change
 
 OPEN_END_NS = 1 << 61
@@ -135,7 +135,8 @@ class TraceIndex(EventLanes):
                 self.lane(LaneKey(role, process)).add(part)
         unfinished = new[events.status.take(new) == Status.UNFINISHED]
         self._open = np.concatenate([self._open, unfinished[self.trace.events.is_open(unfinished)]])
-        is_work = np.isin(self.trace.ops["kind"][events.op[unfinished]], GPU_KINDS)
+        kind = self.trace.ops["kind"][events.op[unfinished]]
+        is_work = is_gpu_work(kind)
         self._in_flight = np.concatenate([self._in_flight, unfinished[is_work]])
 
     def _add_new_calls(self, rows: Ids) -> None:
@@ -197,9 +198,10 @@ def _key(code: int) -> LaneKey:
 
 def _routes(ops: NDArray[np.void], gpus: NDArray[Any]) -> dict[str, NDArray[Any]]:
     def coded(role: Any, owner: NDArray[Any]) -> NDArray[Any]:
-        return np.where(owner == NONE, NONE, owner * len(Role) + role)
+        codes: NDArray[Any] = np.where(owner == NONE, NONE, owner * len(Role) + role)
+        return codes
 
-    host_role = np.where(np.isin(ops["kind"], (Kind.RANGE, Kind.MARK)), Role.RANGES, Role.CALLS)
+    host_role = np.where(has_text(ops["kind"]), Role.RANGES, Role.CALLS)
     stream_role = np.where(ops["kind"] == Kind.REPLAY, Role.REPLAYS, Role.WORK)
     gpu = np.where(ops["stream"] == NONE, coded(Role.STREAMLESS, gpus), coded(stream_role, ops["stream"]))
     return {

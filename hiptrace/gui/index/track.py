@@ -112,7 +112,8 @@ class Track:
         begun = _count_below(start_ns, whole_edges_ns)
         last = np.maximum(begun - 1, 0)
         before_ns = covered_ns[last]
-        inside_ns = np.minimum(edges_ns - (start_ns[last] - origin_ns), covered_ns[last + 1] - before_ns)
+        since_start_ns, length_ns = edges_ns - (start_ns[last] - origin_ns), covered_ns[last + 1] - before_ns
+        inside_ns = np.minimum(since_start_ns, length_ns)
         np.maximum(inside_ns, 0, out=inside_ns)
         busy_ns = (before_ns[1:] - before_ns[:-1]) + (inside_ns[1:] - inside_ns[:-1])
         has_start = begun[1:] > begun[:-1]

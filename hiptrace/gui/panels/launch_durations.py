@@ -45,7 +45,7 @@ def durations(trace: Trace, selection: Selection, kernel: int) -> Durations | No
     is_logarithmic = longest_ns > shortest_ns * _LOGARITHMIC_FROM_RATIO
     bins = int(np.clip(2 * np.sqrt(len(rows)), 9, _MOST_BINS))
     margin_ns = max(shortest_ns // 50, 1) if longest_ns - shortest_ns < bins else 0
-    spacing = np.geomspace if is_logarithmic else np.linspace
+    spacing: Any = np.geomspace if is_logarithmic else np.linspace
     edges_ns = spacing(shortest_ns - margin_ns, longest_ns + 1 + margin_ns, bins + 1)
     bin_of = np.clip(np.searchsorted(edges_ns, duration_ns, "right") - 1, 0, bins - 1)
     bin_rows = np.zeros(bins, np.int64)

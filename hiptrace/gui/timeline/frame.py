@@ -199,7 +199,8 @@ class FrameRenderer:
             return
         wide = wide[np.append(True, np.diff(sample.position[wide]) != 0)]
         left = np.maximum(sample.left[wide], 0) / self._ratio
-        right = np.minimum(sample.left[wide] + sample.width[wide], len(sample.left)) / self._ratio
+        right_pixel = sample.left[wide] + sample.width[wide]
+        right = right_pixel.clip(max=len(sample.left)) / self._ratio
         texts = slice_labels(self._document, key, ids[wide])
         muted = theme.current().muted
         inks = [ink] * len(wide) if is_dimmed is None else [muted if dim else ink for dim in is_dimmed[wide]]
