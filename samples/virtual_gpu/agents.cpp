@@ -78,6 +78,7 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
     case HSA_AGENT_INFO_DEVICE:
       return answer(out, agent.handle == CPU_AGENT ? HSA_DEVICE_TYPE_CPU : HSA_DEVICE_TYPE_GPU);
     case HSA_AMD_AGENT_INFO_BDFID: return answer<uint32_t>(out, agent.handle << 8);
+    case HSA_AMD_AGENT_INFO_DRIVER_NODE_ID: return answer<uint32_t>(out, agent.handle - CPU_AGENT);
     case NEAREST_CPU: return answer(out, CPU_AGENT);
 
     case HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT:
