@@ -88,14 +88,14 @@ def blocking_copies(facts: Facts) -> Iterator[Finding]:
             ahead_ns = gather(kernels_ahead_ns, position[copies])
             copying_ns = int(gather(alone_ns, copies).sum())
             hidden_ns += min(copying_ns, int(np.ptp(ahead_ns)))
-        idle_ns = _idle_blamed_on(facts, position[own])
+        copied_ns, idle_ns = int(alone_ns[own].sum()), _idle_blamed_on(facts, position[own])
         call = facts.text(facts.trace.ops["api"][int(own_op[0])])
         yield facts.finding(
             "blocking-copies",
             position[own],
             float(hidden_ns + idle_ns),
             title="Blocking copies stop both the host and the kernels",
-            evidence=f"{count(len(own), 'call')} of {call} copied for {duration(alone_ns[own].sum())} with "
+            evidence=f"{count(len(own), 'call')} of {call} copied for {duration(copied_ns)} with "
             f"nothing beside them, and left the GPU idle for {duration(idle_ns)} more.",
             remedy="Use hipMemcpyAsync from pinned memory on a stream of its own, and copy the next batch "
             "while the kernels work on this one.",

@@ -164,7 +164,7 @@ def host_work(facts: Facts) -> Iterator[Finding]:
             yield facts.finding(
                 "host-work",
                 position[own],
-                idle_ns[own].sum(),
+                int(idle_ns[own].sum()),
                 title="The GPU idles while the host runs its own code",
                 evidence=f"{count(len(own), 'gap')} of {duration(idle_ns[own].mean())} on average, and "
                 f"{duration(idle_ns[longest])} at most, passed outside the runtime before a call of "

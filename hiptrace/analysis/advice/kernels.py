@@ -182,7 +182,7 @@ def outliers(facts: Facts) -> Iterator[Finding]:
         yield facts.finding(
             "outliers",
             position[own],
-            excess_ns[own].sum(),
+            int(excess_ns[own].sum()),
             title=f"Some launches of {facts.text(ops['name'][worst_op])} are far slower than the rest",
             evidence=f"{count(len(own), 'launch', 'launches')} took over {_OUTLIER_FACTOR} times the median "
             f"of {duration(median_ns[worst_op])} at {usual_shape}. The slowest took "
