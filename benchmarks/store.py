@@ -18,6 +18,7 @@ import psutil
 import hiptrace
 from benchmarks.report import HIPTRACE, figure, heading, measure
 from benchmarks.synthetic import synthetic_trace
+from benchmarks.viewer import first_frame, probe
 from hiptrace.formats.discover.load import open_source
 from hiptrace.formats.export.write_native import write_pieces, write_trace
 from hiptrace.trace.piece import SEGMENT_EVENTS, Piece
@@ -54,20 +55,25 @@ def time_long(folder: Path, launches: int, streamed: int) -> list[bool]:
     summary = hiptrace.open(path).summary()
     if summary.accounts.timed != launches:
         raise RuntimeError(f"{path} was not counted whole.")
-    middle_ns, began = summary.devices[0].span_ns // 2, time.perf_counter()
-    open_source([path]).load((middle_ns, middle_ns + 10**9))
-    second_s = time.perf_counter() - began
-    window = ("--from", f"{middle_ns}ns", "--to", f"{middle_ns + 10**9}ns")
-    view = measure(*HIPTRACE, "view", path, "--screenshot", folder / "long.png", "--force")
+    span_ns, seconds_s = summary.devices[0].span_ns, []
+    for start_ns in range(0, span_ns, span_ns // 10):
+        began = time.perf_counter()
+        open_source([path]).load((start_ns, start_ns + 10**9))
+        seconds_s.append(time.perf_counter() - began)
+    window = ("--from", f"{span_ns // 2}ns", "--to", f"{span_ns // 2 + 10**9}ns")
+    os.environ |= {"QT_QPA_PLATFORM": "offscreen", "XDG_CONFIG_HOME": str(folder)}
+    view, moves = first_frame(path), probe("interact", path)
+    frame_ms = max(np.percentile(level, 95) for level in moves["pan"] + moves["zoom"])
     met = [
         figure("on disk, a launch", path.stat().st_size / launches, "bytes", at_most=8),
         figure("hiptrace stats", stats.wall_s, "s", at_most=5),
         figure("its peak", stats.peak_mib, "MiB", at_most=500),
         figure("its peak on 6 M launches, of that on 0.6 M", peaks_mib[1] / peaks_mib[0], "x", at_most=1.3),
-        figure("opening it and loading one second", second_s, "s", at_most=0.3),
+        figure("opening it and loading one second, slowest of 10", max(seconds_s), "s", at_most=0.3),
         figure("hiptrace stats of that second", measure(*HIPTRACE, "stats", path, *window).wall_s, "s"),
-        figure("hiptrace view --screenshot, with all analysis", view.wall_s, "s"),
-        figure("its peak", view.peak_mib, "MiB", at_most=1024),
+        figure("the viewer's first frame", view["frame_s"], "s", at_most=2),
+        figure("its peak, with all analysis", view["analysed_mib"], "MiB", at_most=1024),
+        figure("pan and zoom, 95th percentile", frame_ms, "ms", at_most=16),
     ]
     for count in (streamed // 2, streamed):
         heading(f"Reading all of {count:,} launches")
@@ -132,7 +138,7 @@ def time_flight(folder: Path, launches: int) -> list[bool]:
 
 
 @click.command(help=__doc__)
-@click.option("--launches", default=100_000_000, show_default=True, help="A billion need 6 GB of disk.")
+@click.option("--launches", default=100_000_000, show_default=True, help="A billion need 8 GB of disk.")
 @click.option("--streamed", default=40_000_000, show_default=True, help="For commands that read every event.")
 @click.option("--only", type=click.Choice(["long", "ranks", "flight"]))
 def main(launches: int, streamed: int, only: str | None) -> None:

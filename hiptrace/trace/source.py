@@ -159,7 +159,7 @@ class Source:
         earlier = Piece.join([piece.allocations for piece in pieces])
         joined = Piece.join(pieces)
         firsts = np.unique(earlier.ids, return_index=True)[1]
-        earlier = earlier[firsts[~np.isin(earlier.ids[firsts], joined.ids)]]
+        earlier = earlier[firsts[~np.isin(earlier.ids[firsts], joined.memory_calls(self.catalog.ops).ids)]]
         return (
             Piece.join([earlier, joined]).as_trace(self.catalog) if earlier else joined.as_trace(self.catalog)
         )
