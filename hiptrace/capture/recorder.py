@@ -61,9 +61,7 @@ class Recorder:
             self._flush()
         else:
             self._targets.bell.wait(_TICK_S)
-        with self._writing():
-            if self.flight and not self.failure:
-                self.flight.step()
+        self._tend_flight()
         start_s = max(self._began_s, self.builder.origin_ns / 1e9 + options.delay_s)
         is_over = (
             self.hooked_count and options.duration_s and time.monotonic() >= start_s + options.duration_s
@@ -167,7 +165,16 @@ class Recorder:
         if self.flight and has_died and traced.id_map.has_made_calls:
             self.flight.note_death(traced.pid)
 
+    def _tend_flight(self) -> None:
+        with self._writing():
+            if self.flight and not self.failure:
+                self.flight.step()
+
     def _retire(self, traced: TracedProcess) -> None:
+        # Bit by bit, so that a long backlog is cut into segments and trimmed like the rest.
+        while traced.has_undecoded and not self.failure:
+            self._flush()
+            self._tend_flight()
         self.registered_kernels += int(traced.ring.header["registered_kernels"])
         self.registered_variables += int(traced.ring.header["registered_variables"])
         traced.finish()

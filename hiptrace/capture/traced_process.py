@@ -76,6 +76,10 @@ class TracedProcess:
         return bool(self._undecoded) or not 0 <= self.ring.backlog < BATCH_RECORDS
 
     @property
+    def has_undecoded(self) -> bool:
+        return bool(self._undecoded) and not self.is_corrupt
+
+    @property
     def has_died(self) -> bool:
         """Of one that has ended: a signal ended it, or it gave a status other than 0."""
         return int(self.ring.header["exit_status"]) != layout.EXITED
@@ -123,17 +127,20 @@ class TracedProcess:
         bodies = records["text"]
         places = np.flatnonzero((records["type"] == Type.FACT.value) & (records["epoch"] != 0))
         facts = bodies[places].view(layout.FACT)
+        if not len(places):
+            return
         # A text ends at the next fact at the latest, so that no byte is read twice.
-        limits = [*places[1:].tolist(), len(records)]
-        columns = (
-            places.tolist(),
-            limits,
-            *(facts[name].tolist() for name in ("what", "text_bytes", "numbers")),
-        )
-        for place, limit, what, text_bytes, numbers in zip(*columns, strict=False):
+        starts = (places + 1) * bodies.itemsize
+        ends = np.minimum(starts + facts["text_bytes"], np.append(places[1:], len(records)) * bodies.itemsize)
+        data, first_numbers = bodies.tobytes(), facts["numbers"][:, 0]
+        # There can be one of these for every range, so they are taken in bulk.
+        is_text = (facts["what"] == Fact.TEXT.value) & (first_numbers >= layout.FIRST_ID)
+        spans = zip(starts[is_text].tolist(), ends[is_text].tolist(), strict=True)
+        self.id_map.learn_texts(first_numbers[is_text].tolist(), [data[start:end] for start, end in spans])
+        others = (each[~is_text].tolist() for each in (facts["what"], facts["numbers"], starts, ends))
+        for what, numbers, start, end in zip(*others, strict=True):
             if what != Fact.PAUSE:
-                end = min(place + 1 - text_bytes // -bodies.itemsize, limit)
-                self.id_map.learn(what, numbers, bodies[place + 1 : end].tobytes()[:text_bytes])
+                self.id_map.learn(what, numbers, data[start:end])
             elif numbers[0]:
                 self._paused_ns = self._time(numbers[1])
             elif self._paused_ns is not None:

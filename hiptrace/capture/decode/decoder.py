@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _bodies(records: NDArray[np.void], indexes: NDArray[Any], dtype: np.dtype[np
 class Decoder:
     def __init__(self, builder: TraceBuilder, id_map: IdMap) -> None:
         self._builder, self._id_map = builder, id_map
-        self._ops: dict[int, tuple[int, ...]] = {}
+        self._ops: dict[int, int] = {}
         self._op_generation = builder.op_generation
         self._open = OpenEvents()
         self._links = Links()
@@ -133,15 +134,17 @@ class Decoder:
         keys, inverse = np.unique(np.einsum("ij,j->i", words, _KEY_FACTORS), return_inverse=True)
         if self._op_generation != self._builder.op_generation:
             self._ops, self._op_generation = {}, self._builder.op_generation
-        if new := [place for place, key in enumerate(keys.tolist()) if key not in self._ops]:
+        op = np.fromiter(map(self._ops.get, keys.tolist(), itertools.repeat(NONE)), np.int64, len(keys))
+        if len(new := np.flatnonzero(op == NONE)):
             example = np.empty(len(keys), np.intp)
             example[inverse] = np.arange(len(raw))
-            ops = self._id_map.ops(raw.view("V72")[example[new]].view(layout.EVENT), self._builder.texts)
-            indexes = self._builder.add_ops(ops)
-            kept = zip(indexes.tolist(), *(ops[column].tolist() for column in _KEPT_OF_OP), strict=True)
-            self._ops.update(zip(keys[new].tolist(), kept, strict=True))
-        known: NDArray[np.int64] = np.array([self._ops[key] for key in keys.tolist()]).T.take(inverse, axis=1)
-        return known
+            examples = raw.view("V72").take(example[new]).view(layout.EVENT)
+            added = op[new] = self._builder.add_ops(self._id_map.ops(examples, self._builder.texts))
+            self._ops.update(zip(keys[new].tolist(), added.tolist(), strict=True))
+        ops = self._builder.catalog.ops
+        by_key = np.array([op, *(ops[column][op] for column in _KEPT_OF_OP)])
+        by_event: NDArray[np.int64] = by_key.take(inverse, axis=1)
+        return by_event
 
     def _add_returns(self, raw: NDArray[np.void]) -> None:
         for index in np.flatnonzero(raw["by_id"]):

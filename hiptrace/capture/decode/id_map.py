@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hiptrace.capture.decode.binaries import Binaries
 from hiptrace.capture.decode.symbolizer import Symbolizer
-from hiptrace.capture.ring.layout import BRANCH_STREAM, FIRST_ID, IMPLIED_FREE_API, TEXT_LIFETIME_IDS, Fact
+from hiptrace.capture.ring.layout import BRANCH_STREAM, IMPLIED_FREE_API, TEXT_LIFETIME_IDS, Fact
 from hiptrace.symbols.names import kernel_name
 from hiptrace.trace.catalog import (
     NONE,
@@ -74,8 +74,8 @@ class IdMap:
         self._pattern, self._on_excluded = pattern, on_excluded
         self._files = Binaries(row.pid)
         self._names: dict[int, int] = {}
-        self._texts: dict[int, str] = {}
-        self._older_texts: dict[int, str] = {}
+        self._texts: dict[int, bytes] = {}
+        self._older_texts: dict[int, bytes] = {}
         """Texts can be new each time, so those that the process can no longer refer to are dropped."""
         self._by_spelling: dict[str, int] = {}
         self._sites: dict[int, int] = {}
@@ -103,7 +103,7 @@ class IdMap:
         first, _, second = data.partition(b"\0")
         text = first.decode(errors="replace")
         if what == Fact.TEXT:
-            self._learn_text(number, text)
+            self._names[number] = self._plain(text)
         elif what == Fact.KERNEL:
             binary, _, demangled = second.partition(b"\0")
             self._learn_kernel(numbers, text, binary, demangled.decode(errors="replace"))
@@ -142,8 +142,8 @@ class IdMap:
         return bool(self._threads)
 
     def name(self, text_id: int) -> int:
-        if text_id not in self._names and (text := self._text(text_id)) is not None:
-            self._names[text_id] = self._plain(text)
+        if text_id not in self._names and (text := self._texts_of([text_id])[0]) is not None:
+            self._names[text_id] = self._plain(text.decode(errors="replace"))
         return self._names.get(text_id, NONE)
 
     def ops(self, events: NDArray[np.void], texts: list[str]) -> NDArray[np.void]:
@@ -158,10 +158,8 @@ class IdMap:
         is_text = has_text(kind)
         ops["name"] = _mapped(np.where(is_text, 0, events["name"]), self.name)
         ops["name"][is_text] = len(texts) + np.arange(is_text.sum())
-        texts += [
-            "(unknown)" if text is None else text
-            for text in map(self._text, events["name"][is_text].tolist())
-        ]
+        found = self._texts_of(events["name"][is_text].tolist())
+        texts += ["(unknown)" if text is None else text.decode(errors="replace") for text in found]
         ops["api"], ops["error"] = _mapped(events["api"], self.name), _mapped(events["error"], self.name)
         ops["site"] = _mapped(events["site"], lambda each: self._sites.get(each, NONE))
         ops["device"] = _mapped(events["device"], lambda each: self._devices.get(each, NONE))
@@ -183,17 +181,15 @@ class IdMap:
             self._ask_about_kernel(name, device, error)
         return ops
 
-    def _learn_text(self, text_id: int, text: str) -> None:
-        if text_id < FIRST_ID:
-            self._names[text_id] = self._plain(text)
-            return
+    def learn_texts(self, text_ids: list[int], texts: list[bytes]) -> None:
         # Twice as many as need be, for a thread that was held up between taking an id and using it.
         if len(self._texts) >= 2 * TEXT_LIFETIME_IDS:
             self._older_texts, self._texts = self._texts, {}
-        self._texts[text_id] = text
+        self._texts.update(zip(text_ids, texts, strict=True))
 
-    def _text(self, text_id: int) -> str | None:
-        return self._texts.get(text_id, self._older_texts.get(text_id))
+    def _texts_of(self, text_ids: list[int]) -> list[bytes | None]:
+        newer, older = self._texts.get, self._older_texts.get
+        return [older(each) if (text := newer(each)) is None else text for each in text_ids]
 
     def _plain(self, text: str) -> int:
         return self._catalog.names.intern(Name.plain(text))
