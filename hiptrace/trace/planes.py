@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -32,15 +31,28 @@ def has_column(batch: pa.RecordBatch, name: str) -> bool:
 
 
 def column(batch: pa.RecordBatch, name: str) -> NDArray[Any]:
+    """Its type may be narrower than the one written."""
     # Array.to_numpy would import pandas where it is installed.
     if name in (names := batch.schema.names):
         return np.from_dlpack(batch[name])
-    zigzag = np.from_dlpack(batch[f"{name}.0"]).astype(np.uint64)
-    for plane in itertools.takewhile(lambda each: f"{name}.{each}" in names, range(1, 8)):
-        zigzag.view(np.uint8)[plane::8] = np.from_dlpack(batch[f"{name}.{plane}"])
-    sign = (zigzag & 1).view(np.int64)
+    count = next(plane for plane in range(1, 9) if f"{name}.{plane}" not in names or plane == 8)
+    planes = [np.from_dlpack(batch[f"{name}.{plane}"]) for plane in range(count)]
+    first = int.from_bytes(bytes(plane[0] for plane in planes), "little")
+    # Narrow integers are several times quicker, and often only the first value needs the high planes.
+    while len(planes) > 1 and not planes[-1][1:].any():
+        planes.pop()
+    width = 1 << (len(planes) - 1).bit_length()
+    zigzag = planes[-1].astype(f"u{width}")
+    for plane in reversed(planes[:-1]):
+        zigzag <<= 8
+        zigzag |= plane
+    signs = np.negative((zigzag & 1).view(f"i{width}"))
     zigzag >>= 1
-    return np.bitwise_xor(zigzag.view(np.int64), np.negative(sign, out=sign), out=sign)
+    values: NDArray[Any] = zigzag.view(f"i{width}") ^ signs
+    if len(planes) < count:
+        values = values.astype(np.int64)
+        values[0] = first >> 1 ^ -(first & 1)
+    return values
 
 
 def _arrow(values: NDArray[Any]) -> pa.Array:

@@ -173,9 +173,12 @@ def test_long_traces_compare_as_they_do_in_memory(tmp_path):
     assert found.kernels[0].delta_ns > 0 and found.noise_ns == pytest.approx(truth.noise_ns, rel=0.05)
 
 
-@given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=5))
-def test_any_integers_come_back_from_their_byte_planes(numbers):
-    values = np.resize(np.array(numbers, np.int64), 2000)
+INTEGERS = st.integers(0, 63).flatmap(lambda bits: st.integers(-(2**bits), 2**bits - 1))
+
+
+@given(INTEGERS, st.lists(INTEGERS, min_size=1, max_size=3))
+def test_any_integers_come_back_from_their_byte_planes(first, numbers):
+    values = np.append(first, np.resize(np.array(numbers, np.int64), 2000))
     batch = planes.to_batch({"x": values})
     assert "x.0" in batch.schema.names and np.array_equal(planes.column(batch, "x"), values)
 
