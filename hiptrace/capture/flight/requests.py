@@ -40,7 +40,7 @@ class Request:
 
 
 class Listener:
-    """Serves its own user, root, and the processes that it traces."""
+    """Serves its own user, and the processes that it traces."""
 
     def __init__(self, traced_pids: Container[int]) -> None:
         self._traced_pids = traced_pids
@@ -55,7 +55,7 @@ class Listener:
             while True:
                 connection, _ = self._socket.accept()
                 pid, uid = _peer(connection)
-                if uid in (0, os.geteuid()) or pid in self._traced_pids:
+                if uid == os.geteuid() or pid in self._traced_pids:
                     self._silent.append(connection)
                 else:
                     connection.close()
@@ -96,7 +96,7 @@ def ask_to_save(target: Path | int | None, reason: str) -> list[Path]:
                 connection.settimeout(_PATIENCE_S)
                 connection.connect(f"\0{name}")
                 # Anyone can take such a name.
-                if _peer(connection)[1] in (0, os.geteuid()) or (not os.geteuid() and target is not None):
+                if _peer(connection)[1] in (0, os.geteuid()):
                     connection.send(message, socket.MSG_NOSIGNAL)
                     asked.append(connection)
         for connection in asked:
