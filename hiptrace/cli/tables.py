@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -62,7 +61,9 @@ def elide(names: Sequence[str], width: int, keep: int = 0) -> list[str]:
             shown |= dict.fromkeys(rivals, text)
             continue
         head, ordered = _cut(text, max(width // 3, keep)), sorted(rivals)
-        shared = len(os.path.commonprefix(ordered))  # noqa: RUF071
+        # What the first and the last in order share, all do.
+        pairs = enumerate(zip(ordered[0], ordered[-1], strict=False))
+        shared = next((place for place, (one, other) in pairs if one != other), len(ordered[0]))
         context = min(_CONTEXT, (width - len(head)) // 4)
         tails = elide(
             [name[shared - context :] for name in ordered], width - len(head), context + len("x...")

@@ -25,6 +25,11 @@ def check_types(table: str, columns: Mapping[str, Sequence[Any]]) -> None:
 
 
 def check_rows(catalog: Catalog, table: str, rows: Sequence[Any]) -> None:
+    for each in dataclasses.fields(ROW_TYPES[table]):
+        # Times are shifted and subtracted, and resources go to 32-bit columns.
+        limit = 2**31 if table == "resources" else 2**62 if each.name.endswith("_ns") else 2**63
+        if each.type == "int" and any(abs(getattr(row, each.name)) >= limit for row in rows):
+            raise ValueError(f"one of its {table} has a {each.name} that is out of range")
     for name in reference_fields(table):
         check_indexes([getattr(row, name) for row in rows], NONE, len(getattr(catalog, REFERENCES[name])))
 

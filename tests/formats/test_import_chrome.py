@@ -182,6 +182,12 @@ def test_damage_gives_a_trace_or_a_message(tmp_path_factory, samples, data):
         export(trace, path, force=True)
 
 
+@pytest.mark.parametrize("key", ["pid", "tid", "ordinal", "line", "vgprs", "end_ns"])
+def test_a_number_beyond_any_range_in_our_catalog_is_refused(read, samples, key):
+    with pytest.raises(HiptraceError, match=f"{key} that is out of range"):
+        read(samples[1].replace(f'"{key}":', f'"{key}":99999999999999999999', 1))
+
+
 def test_a_gzip_bomb_is_refused_at_the_limit(tmp_path):
     with gzip.open(path := tmp_path / "bomb.json.gz", "wb", 1) as file:
         file.write(b'{"traceEvents":[{"ph":"X","name":"')
