@@ -26,6 +26,13 @@ def to_batch(columns: dict[str, NDArray[Any]]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(list(map(_arrow, arrays.values())), list(arrays))
 
 
+def joined(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With the split columns put together, which is work that another thread can do ahead."""
+    for name in (each.removesuffix(".0") for each in batch.schema.names if each.endswith(".0")):
+        batch = batch.append_column(name, _arrow(column(batch, name)))
+    return batch
+
+
 def has_column(batch: pa.RecordBatch, name: str) -> bool:
     return name in batch.schema.names or f"{name}.0" in batch.schema.names
 

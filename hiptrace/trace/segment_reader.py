@@ -17,7 +17,7 @@ from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.frames import Frame
 from hiptrace.trace.merge import Placement
 from hiptrace.trace.model import OP_COLUMNS, Events, ops_from
-from hiptrace.trace.planes import column, has_column
+from hiptrace.trace.planes import column, has_column, joined
 from hiptrace.trace.trace_file import DAMAGE, Segment, TraceFile
 
 _READ_AHEAD_FRAMES = 4
@@ -215,7 +215,7 @@ def _unpacked(fd: int, found: Sequence[Frame]) -> Iterator[tuple[Frame, pa.Recor
         ahead: deque[Future[pa.RecordBatch]] = deque()
         for index, frame in enumerate(found):
             for later in found[index + len(ahead) : index + _READ_AHEAD_FRAMES]:
-                ahead.append(pool.submit(later.read, fd))
+                ahead.append(pool.submit(lambda each: joined(each.read(fd)), later))
             yield frame, ahead.popleft().result()
 
 
