@@ -104,8 +104,11 @@ __attribute__((noinline)) static bool dispatch_bare(Hook *hook, Frame *frame) {
   return true;
 }
 
-READS_OTHER_FRAMES static bool is_inside(const Visit *outer, const Visit *inner) {
-  return outer > inner && (uintptr_t)outer - (uintptr_t)inner < MAX_NESTING_BYTES && outer->self == outer;
+// Even the return address of an inner call lies below the outer Visit. So one that longjmp left behind is not believed
+// where it survives in the padding of a later call's own frames.
+READS_OTHER_FRAMES static bool is_inside(const Visit *outer, const Frame *frame) {
+  uintptr_t above = (uintptr_t)outer, below = (uintptr_t)frame->caller;
+  return above > below && above - below < MAX_NESTING_BYTES && outer->self == outer;
 }
 
 // The Visit must lie on the real stack, where a sanitizer would not keep it.
@@ -114,7 +117,7 @@ READS_OTHER_FRAMES __attribute__((noinline)) static bool dispatch_on_thread(Hook
   Visit visit = {&visit};
   bool is_watched = !hook->entry->handle;
   // A function that hiptrace does not know may make launches, so only a handled call hides handled ones.
-  if (thread->is_ours || is_inside(thread->visit, &visit) || (is_watched && is_inside(thread->watch.visit, &visit)))
+  if (thread->is_ours || is_inside(thread->visit, frame) || (is_watched && is_inside(thread->watch.visit, frame)))
     return false;
   const Visit **mark = is_watched ? &thread->watch.visit : &thread->visit;
   *mark = &visit;
