@@ -39,7 +39,7 @@ class TracedProcess:
         name, host = processes.name_of(pid), socket.gethostname()
         row = Process(pid, name, host, NONE if rank is None else rank, attached_late=is_late)
         self._builder, self._options = builder, options
-        self.id_map = IdMap(builder.catalog, row, symbolizer, options.kernel, self.ring.skip_timing)
+        self.id_map = IdMap(builder, row, symbolizer, options.kernel, self.ring.skip_timing)
         self.decoder = Decoder(builder, self.id_map)
         self.is_corrupt = self.is_armed = False
         self._paused_ns: int | None = None
@@ -114,6 +114,7 @@ class TracedProcess:
         self.ring.disarm()
         self.drain(is_last=True)
         self.decoder.finish()
+        self.id_map.finish()
         if self._paused_ns is not None:
             self._add_pause(self._paused_ns, self._builder.now_ns())
         if self.is_armed and (adjusted := int(self.ring.header["adjusted_times"]) % 2**62):

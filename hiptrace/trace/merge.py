@@ -64,6 +64,11 @@ class Whole:
         return indexes
 
 
+def _is_another(table: str, old: Any, new: Any) -> bool:
+    """A flight recording reuses the rows of threads and streams, whose events a live reader still has."""
+    return table in ("threads", "streams") and dataclasses.replace(old, name=new.name) != new
+
+
 class Placement:
     """Where the catalog of one part is in the whole."""
 
@@ -84,6 +89,8 @@ class Placement:
                 [row] = self._moved_rows(table, [source[index]])
                 if table in self._shared:
                     rows.rename(int(indexes[index]), row)
+                elif _is_another(table, rows[indexes[index]], row):
+                    indexes[index] = rows.add(row)
                 else:
                     rows[indexes[index]] = row
             source.amended.clear()

@@ -3,11 +3,13 @@
 import os
 import signal
 import stat
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from hiptrace.analysis.core.selection import Selection
+from hiptrace.analysis.stats.gathering import outline
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.formats.discover.load import open_source
 from hiptrace.trace.model import Kind, Status
@@ -87,6 +89,33 @@ def test_a_follower_misses_nothing_when_the_file_is_replaced(lab):
         wait_until(lambda: reader.read() and not reader.is_growing, "the recording has ended")
     assert Recording(reader.trace).names() == {"tick": 10 * turns, "tock": 5}
     assert "cut short" not in Recording(reader.trace).notes
+
+
+@pytest.mark.parametrize("options", [[], ["--overhead", "5"]], ids=["timed", "sampled"])
+def test_threads_and_streams_that_come_and_go_do_not_pile_up(lab, options):
+    del lab.environment["VGPU_LOG"]
+    program, turns = lab.start("steps").ready(), 0
+    tracer = lab.attach(program.pid, options=["--keep", "100ms", *options])
+
+    def has_reused_most_rows():
+        nonlocal turns
+        turns += 10
+        program.step(*["threads=3"] * 10)
+        catalog = TraceFile(lab.output).catalog
+        reader.read()
+        return 0 < max(len(catalog.threads), len(catalog.streams)) < 4 * turns / 3 and turns > 300
+
+    with TraceReader(lab.output, follow=True) as reader:
+        wait_until(has_reused_most_rows, "there are rows for less than a third of them")
+        kept = lab.detach(tracer)
+        wait_until(lambda: reader.read() and not reader.is_growing, "the recording has ended")
+    source = open_source([lab.output])
+    assert summarise(source).accounts.launched == 12 * turns
+    assert len(outline(source).kernels.keys) < 12 * turns / 3
+    # Each thread has one stream, with three launches. A row that was reused too early would mix them.
+    for recording in (kept, Recording(reader.trace)):
+        launches = Counter((each.thread.tid, each.stream.number) for each in recording.kernels)
+        assert max(launches.values()) == 3 and len({number for _, number in launches}) == len(launches)
 
 
 def test_the_file_opens_after_the_recorder_is_killed(lab):

@@ -166,6 +166,14 @@ class Tally:
         parts = [part for part in parts if len(part.keys)] or parts[:1]
         if len(parts) == 1 and len(parts[0].durations.values_ns) <= most_durations:
             return parts[0]
+        return cls._merge(parts, most_durations)
+
+    def with_keys(self, keys: _Ops) -> Tally:
+        """Those that have become equal are merged."""
+        return self._merge([replace(self, keys=keys)], len(self.durations.values_ns))
+
+    @classmethod
+    def _merge(cls, parts: Sequence[Tally], most_durations: int) -> Tally:
         keys = np.concatenate([part.keys for part in parts])
         _, firsts, key = np.unique(op_hashes(keys), return_index=True, return_inverse=True)
         moved = list(zip(np.split(key, np.cumsum([len(part.keys) for part in parts])), parts, strict=False))

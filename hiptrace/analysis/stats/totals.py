@@ -164,6 +164,17 @@ class Totals:
             memory=moved(self.memory, lambda use: use.shifted(shift_ns)),
         )
 
+    def without(self, threads: Sequence[int], streams: Sequence[int]) -> Totals:
+        """Their events stay counted. Only the keys of a sample tell threads and streams apart."""
+        tallies: dict[str, Any] = {}
+        for name in _TALLIES:
+            keys = getattr(self, name).keys.copy()
+            for column, gone in (("thread", threads), ("stream", streams)):
+                is_gone = np.isin(keys[column], gone)
+                keys[column][is_gone] = NONE
+            tallies[name] = getattr(self, name).with_keys(keys)
+        return replace(self, **tallies)
+
     def packed(self) -> bytes:
         return msgspec.msgpack.encode(Totals.merge([self], STORED), enc_hook=_pack_array)
 

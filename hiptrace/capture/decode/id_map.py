@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from hiptrace.capture.decode.binaries import Binaries
 from hiptrace.capture.decode.symbolizer import Symbolizer
+from hiptrace.capture.decode.trace_builder import TraceBuilder
 from hiptrace.capture.ring.layout import BRANCH_STREAM, IMPLIED_FREE_API, TEXT_LIFETIME_IDS, Fact
 from hiptrace.symbols.names import kernel_name
 from hiptrace.trace.catalog import (
     NONE,
-    Catalog,
     Device,
     Gpu,
     Name,
@@ -63,14 +63,16 @@ def _mapped(ids: NDArray[Any], index_of: Callable[[int], int]) -> NDArray[np.int
 class IdMap:
     def __init__(
         self,
-        catalog: Catalog,
+        builder: TraceBuilder,
         row: Process,
         symbolizer: Symbolizer,
         pattern: re.Pattern[str] | None,
         on_excluded: Callable[[int], None],
     ) -> None:
         """on_excluded is given the id of each kernel that does not match the pattern."""
-        self._catalog, self._row, self._symbolizer = catalog, row, symbolizer
+        self._builder, self._catalog = builder, builder.catalog
+        self._row, self._symbolizer = row, symbolizer
+        self.has_made_calls = False
         self._pattern, self._on_excluded = pattern, on_excluded
         self._files = Binaries(row.pid)
         self._names: dict[int, int] = {}
@@ -84,6 +86,7 @@ class IdMap:
         self._streams: dict[int, int] = {}
         self._stream_count = 0
         self._stream_at: dict[int, int] = {}
+        """The id of the stream that has each handle."""
         self._stream_names: dict[int, str] = {}
         self._binaries: dict[int, tuple[Path | None, str]] = {}
         self._asked: set[tuple[Any, ...]] = set()
@@ -110,7 +113,7 @@ class IdMap:
         elif what == Fact.SITE:
             self._learn_site(numbers, first)
         elif what == Fact.THREAD:
-            catalog.threads.amend(self._thread(_small(number, 1)), name=text)
+            self._builder.threads.rename(self._thread(_small(number, 1)), text)
         elif what == Fact.DEVICE:
             ordinal, compute_units, wave_size = map(_small, numbers[1:4])
             arch, bus_id, uuid, *_ = (second + b"\0\0").decode(errors="replace").split("\0")
@@ -121,12 +124,13 @@ class IdMap:
         elif what == Fact.STREAM and numbers[1] in self._devices and number not in self._streams:
             _, device_id, is_null, blocking, handle = numbers[:5]
             name = self._stream_names.pop(handle, "")
-            self._stream_at[handle] = self._add_stream(number, device_id, name, bool(is_null), bool(blocking))
+            self._add_stream(number, device_id, name, bool(is_null), bool(blocking))
+            self._stream_at[handle] = number
         elif what == Fact.STREAM_NAME:
             self._name_stream(number, text)
         elif what == Fact.STREAM_END:
             # The next stream may get the same handle.
-            self._stream_at.pop(number, None)
+            self._end_stream(self._stream_at.pop(number, None))
             self._stream_names.pop(number, None)
         elif what == Fact.RUNTIME:
             known = catalog.processes[self.process].runtime
@@ -137,9 +141,12 @@ class IdMap:
         elif what == Fact.NOTE:
             catalog.notes.intern(Note(text))
 
-    @property
-    def has_made_calls(self) -> bool:
-        return bool(self._threads)
+    def finish(self) -> None:
+        """No more of the process's events will come."""
+        for stream_id in self._streams:
+            self._end_stream(stream_id)
+        if self.has_made_calls:
+            self._builder.ended_processes.add(self.process)
 
     def name(self, text_id: int) -> int:
         if text_id not in self._names and (text := self._texts_of([text_id])[0]) is not None:
@@ -205,7 +212,9 @@ class IdMap:
 
     def _thread(self, tid: int) -> int:
         if tid not in self._threads:
-            self._threads[tid] = self._catalog.threads.add(Thread(self.process, tid))
+            self._threads[tid] = self._builder.threads.add(Thread(self.process, tid))
+            self._builder.threads.offer(self._threads[tid], partial(self._threads.pop, tid))
+            self.has_made_calls = True
         return self._threads[tid]
 
     def _stream(self, stream_id: int, device_id: int) -> int:
@@ -213,15 +222,18 @@ class IdMap:
             self._add_stream(stream_id, device_id, "graph branch")
         return self._streams.get(stream_id, NONE)
 
-    def _add_stream(self, stream_id: int, device_id: int, name: str, *flags: bool) -> int:
+    def _add_stream(self, stream_id: int, device_id: int, name: str, *flags: bool) -> None:
         self._stream_count += 1
         stream = Stream(self._devices[device_id], self._stream_count, name, *flags)
-        self._streams[stream_id] = self._catalog.streams.add(stream)
-        return self._streams[stream_id]
+        self._streams[stream_id] = self._builder.streams.add(stream)
+
+    def _end_stream(self, stream_id: int | None) -> None:
+        if stream_id in self._streams:
+            self._builder.streams.offer(self._streams[stream_id], partial(self._streams.pop, stream_id))
 
     def _name_stream(self, handle: int, name: str) -> None:
         if handle in self._stream_at:
-            self._catalog.streams.amend(self._stream_at[handle], name=name)
+            self._builder.streams.rename(self._streams[self._stream_at[handle]], name)
         else:
             self._stream_names[handle] = name
 

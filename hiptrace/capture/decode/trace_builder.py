@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Mask, gather
 from hiptrace.analysis.stats.totals import WHILE_RECORDING, Totals
+from hiptrace.capture.decode.row_pool import RowPool
 from hiptrace.capture.output_file import OutputFile
 from hiptrace.trace.catalog import NONE, Clock, Note
 from hiptrace.trace.model import Events, Kind, Status, Trace, blank_ops, has_text, is_gpu_work
@@ -35,6 +36,8 @@ class TraceBuilder:
         self.origin_ns = output.origin_ns
         self.catalog = Trace(origin_unix_ns=output.origin_unix_ns)
         """It has no events. The name in an op of a range or a mark is an index into texts."""
+        self.threads, self.streams = RowPool(self.catalog.threads), RowPool(self.catalog.streams)
+        self.ended_processes: set[int] = set()
         self.texts: list[str] = []
         self.op_generation = 0
         """It grows when ops and texts have been forgotten, and their indexes mean something else."""
@@ -147,6 +150,14 @@ class TraceBuilder:
             self._forget_ops()
         self._begin()
 
+    def replace_writer(self, writer: TraceWriter) -> None:
+        """Between two segments, with that of a file which lacks the older ones."""
+        self.writer, first_segment = writer, writer.segments[0].number
+        threads, streams = (pool.free_unused(first_segment) for pool in (self.threads, self.streams))
+        if threads or streams:
+            self._sealed_totals = self._sealed_totals.without(threads, streams)
+            self._forget_ops()
+
     def write_checkpoint(self, writer: TraceWriter) -> None:
         """Only between two segments."""
         writer.write_checkpoint(self.catalog, self._sealed_totals.packed())
@@ -196,13 +207,25 @@ class TraceBuilder:
         goes_on = is_open.copy()
         goes_on[inside] |= np.isin(segment.events.parent[inside], segment.ids[is_open])
         own = segment[np.flatnonzero(~goes_on)] if goes_on.any() else segment
-        self._handed_on = dataclasses.replace(segment[goes_on], allocations=own.live_allocations(ops))
+        live = own.live_allocations(ops)
+        live = live[~np.isin(ops["process"], list(self.ended_processes))[live.events.op]]
+        self._handed_on = dataclasses.replace(segment[goes_on], allocations=live)
         self._was_open = is_open[goes_on]
         self._sealed_totals = Totals.merge(
             [self._sealed_totals, Totals.of_piece(self.catalog, own)], WHILE_RECORDING
         )
+        self._note_rows_used(segment)
         self._count = 0
         self.writer.seal(own, ops, self.event_count, self._handed_on.ids)
+
+    def _note_rows_used(self, segment: Piece) -> None:
+        is_used = np.zeros(len(self.catalog.ops), bool)
+        for piece in filter(None, (segment, segment.allocations)):
+            is_used[piece.events.op] = True
+        ops = np.concatenate([self.catalog.ops[is_used], self._sealed_totals.unfinished.ops])
+        for pool, column in ((self.threads, "thread"), (self.streams, "stream")):
+            pool.touch(np.unique(ops[column]).tolist())
+            pool.segment += 1
 
     def _begin(self) -> None:
         self._begin_in_memory()

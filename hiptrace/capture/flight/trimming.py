@@ -88,6 +88,6 @@ class Trimmer:
         except OSError:
             copy.discard()
             raise
-        builder.writer = copy.writer
+        builder.replace_writer(copy.writer)
         # Freeing a large file's blocks takes long.
         threading.Thread(target=old.close).start()
