@@ -40,7 +40,7 @@ def gpu_processes() -> Iterator[GpuProcess]:
     for pid in processes.all_pids():
         maps = processes.read_proc(pid, "maps")
         if (runtimes := processes.runtimes_in(maps)) and (status := processes.status_of(pid)):
-            environment = _current_environment(pid)
+            environment = current_environment(pid)
             yield GpuProcess(
                 pid,
                 processes.name_of(pid),
@@ -62,7 +62,7 @@ def _script_of(pid: int) -> str:
     return found["module"] or Path(found["script"] or "").name
 
 
-def _current_environment(pid: int) -> dict[str, str]:
+def current_environment(pid: int) -> dict[str, str]:
     """Workers often set their rank and GPU themselves, which /proc does not show."""
     with contextlib.suppress(OSError, RefusalError), contextlib.closing(Memory.open(pid)) as memory:
         libraries = LibraryList.read(memory, find_library_list(pid, memory))

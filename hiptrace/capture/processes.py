@@ -14,7 +14,7 @@ from hiptrace.trace.errors import HiptraceError
 HOOKS_LIBRARY = Path(__file__).with_name("libhiptrace.so")
 NO_SUCH_PROCESS = "there is no such process. `hiptrace ps` lists those that use a GPU."
 _RUNTIME = re.compile(rb"/(libamdhip64[^/\n ]*|libcuda\.so[^/\n ]*)")
-_MAPPING = re.compile(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ *(.*)$", re.MULTILINE)
+_MAPPING = re.compile(r"^(\w+)-(\w+) (\S+) (\w+) \S+ \S+ *(.*)$", re.MULTILINE)
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _CAP_SYS_PTRACE = 19
 
@@ -23,6 +23,8 @@ _CAP_SYS_PTRACE = 19
 class Mapping:
     addresses: range
     mode: str
+    offset: int
+    """In the file."""
     path: str
 
 
@@ -82,7 +84,10 @@ def is_alive(pid: int) -> bool:
 
 def mappings_of(pid: int) -> list[Mapping]:
     found = _MAPPING.findall(os.fsdecode(read_proc(pid, "maps")))
-    return [Mapping(range(int(start, 16), int(end, 16)), mode, path) for start, end, mode, path in found]
+    return [
+        Mapping(range(int(start, 16), int(end, 16)), mode, int(offset, 16), path)
+        for start, end, mode, offset, path in found
+    ]
 
 
 def name_of(pid: int) -> str:

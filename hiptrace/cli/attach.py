@@ -78,8 +78,19 @@ def command(request: Request, pids: tuple[int, ...], children: bool, may_join: b
             refresh = stack.enter_context(live_table(recorder.builder, Console(stderr=True)))
         while recorder.step() and (recorder.traced_processes or targets.is_busy) and not stops:
             refresh()
+    traced_pids = list(recorder.traced_processes)
     recorder.finish(_LOOKUP_WAIT_S)
     recording.explain_if_empty(recorder, request, is_attach=True)
     recorder.close()
+    if not recorder.has_kernels and not request.quiet:
+        _show_stacks([pid for pid in traced_pids if processes.is_alive(pid)])
     recording.conclude(recorder, destination, request)
     sys.exit(2 if refused or recorder.failure else 0)
+
+
+def _show_stacks(pids: list[int]) -> None:
+    from hiptrace.capture.dump.hang_watch import Dumper
+
+    if pids:
+        with contextlib.suppress(OSError), contextlib.closing(Dumper(pids)) as dumper:
+            recording.say(f"no launch was seen. The program's stacks:\n{dumper.text()}\n")

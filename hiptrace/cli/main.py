@@ -11,6 +11,7 @@ from hiptrace.trace.errors import HiptraceError
 COMMANDS = {
     "run": "Trace a program from its start.",
     "attach": "Trace processes that are already running.",
+    "dump": "Show the stacks of processes that hang.",
     "save": "Save a snapshot of a recording that runs with --keep.",
     "view": "Open the timeline viewer.",
     "stats": "Show where the time went.",

@@ -32,6 +32,7 @@ from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import STOP_SIGNAL
 
 if TYPE_CHECKING:
+    from hiptrace.capture.dump.hang_watch import HangWatch
     from hiptrace.capture.launch.targets import Targets
     from hiptrace.capture.recorder import Recorder
 
@@ -40,6 +41,8 @@ _DAEMON_START_S, _SILENT_WAIT_S = 10, 0.5
 _LOOKUP_WAIT_S = 1.0
 _PATIENCE_S = 2.0
 _MIN_DESCRIPTORS = 32
+_INTERRUPTED_SIGNAL = signal.SIGUSR1
+"""Tells the recorder, which keeps it blocked, that the program was asked to end."""
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -69,7 +72,9 @@ def command(request: Request, command: tuple[str, ...]) -> None:
     recorder_pid = fork(lambda: _record(request, destination, gate, program.pid, news))
     gate.socket.close()
     close_inherited(2, lifeline, gate.library_fd, relay.fileno())
-    status = relay.run(lambda: os.kill(recorder_pid, STOP_SIGNAL))
+    status = relay.run(
+        lambda: os.kill(recorder_pid, STOP_SIGNAL), lambda: os.kill(recorder_pid, _INTERRUPTED_SIGNAL)
+    )
     relay.close()
     with contextlib.suppress(BrokenPipeError):
         ending = _RETURNED if os.WIFEXITED(status) else _DIED
@@ -107,6 +112,7 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
 
     targets = Targets([], [pid], gate, may_join=True)
 
+    from hiptrace.capture.dump.hang_watch import HangWatch
     from hiptrace.capture.recorder import Recorder
 
     recorder = Recorder(destination.trace, targets, request.options)
@@ -121,7 +127,9 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
                 break
         return is_on
 
-    is_on = record_while(lambda: True)
+    with contextlib.closing(HangWatch(recorder)) as watch:
+        is_on = record_while((lambda: True) if request.quiet else _HangTeller(watch).tell_when_asked)
+        hang = watch.take_report()
     has_program_ended = bool(select.select([news], [], [], 0)[0])
     ending = os.read(news, 1) if is_on else b""
     if recorder.flight:
@@ -137,11 +145,30 @@ def _record(request: Request, destination: Destination, gate: Gate, pid: int, ne
     if not has_program_ended and not stops and not recorder.failure:
         select.select([news], [], [])
     with contextlib.suppress(BrokenPipeError):
+        if hang and ending in (_DIED, _WAS_ASKED_TO_END):
+            recording.say(hang)
         try:
             recording.conclude(recorder, destination, request)
         except HiptraceError as error:
             recording.say(str(error))
         sys.stderr.flush()
+
+
+class _HangTeller:
+    """Shows the stacks of a program that hangs on after Ctrl+C, as Python does inside a runtime call."""
+
+    def __init__(self, watch: HangWatch) -> None:
+        self._watch, self._is_asked = watch, False
+
+    def tell_when_asked(self) -> bool:
+        """Always true."""
+        self._is_asked |= signal.sigtimedwait([_INTERRUPTED_SIGNAL], 0) is not None
+        if self._is_asked and (report := self._watch.take_report()):
+            with contextlib.suppress(OSError):
+                recording.say(report)
+        if self._watch.look():
+            self._is_asked = False
+        return True
 
 
 class _Daemons:

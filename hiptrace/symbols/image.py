@@ -18,7 +18,7 @@ ELF_MAGIC = b"\x7fELF"
 _ELF64_LITTLE_ENDIAN = ELF_MAGIC + b"\x02\x01"
 _HEADER_BYTES = 64
 _MAX_NAME_BYTES = 1 << 16
-_SHF_COMPRESSED = 0x800
+_SHF_COMPRESSED, _PF_X = 0x800, 1
 
 OBJECT, FUNCTION = 1, 2
 # pyelftools takes seconds over the symbols of a large library, so numpy reads that one table.
@@ -83,6 +83,14 @@ class Section:
     """As much of it as the image holds."""
 
 
+@dataclass(frozen=True, slots=True)
+class LoadedSegment:
+    address: int
+    end_address: int
+    offset: int
+    is_code: bool
+
+
 class Symbols:
     """The symbols that an image defines."""
 
@@ -141,6 +149,24 @@ class ElfImage:
             return {}
         names = self.section(self.header.e_shstrndx).data
         return {text_at(names, section.name_offset): section for section in self.iter_sections()}
+
+    @cached_property
+    def loaded_segments(self) -> list[LoadedSegment]:
+        """In order of address."""
+        first, size = self.header.e_phoff, _structs().Elf_Phdr.sizeof()
+        end = first + self.header.e_phnum * size
+        if end > len(self.data):
+            raise CorruptError("it ends before its table of segments")
+        headers = (
+            _structs().Elf_Phdr.parse(bytes(self.data[at : at + size])) for at in range(first, end, size)
+        )
+        return [
+            LoadedSegment(
+                each.p_vaddr, each.p_vaddr + each.p_memsz, each.p_offset, bool(each.p_flags & _PF_X)
+            )
+            for each in headers
+            if each.p_type == "PT_LOAD"
+        ]
 
     @cached_property
     def symbols(self) -> Symbols:

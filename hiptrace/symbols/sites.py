@@ -68,7 +68,7 @@ def resolve(path: Path, return_addresses: Sequence[int]) -> list[Site]:
     """One site for each link-time return address, with as much as the file tells. Never raises."""
     deadline_s = time.monotonic() + TIME_LIMIT_S
     try:
-        binary = _open_binary(_debug_file(path) or path)
+        binary = _open_binary(debug_file(path) or path)
         sites = {
             address: binary.site(path.name, address, deadline_s) for address in sorted(set(return_addresses))
         }
@@ -82,7 +82,7 @@ def _build_id(path: Path) -> str:
     return note.data[_BUILD_ID_OFFSET:][:64].hex() if note else ""
 
 
-def _debug_file(path: Path) -> Path | None:
+def debug_file(path: Path) -> Path | None:
     """The file that the debug information was moved to, if it is at hand and from this very build."""
     sections = open_elf(path).sections
     if ".debug_line" in sections or not (build_id := _build_id(path)):

@@ -144,7 +144,7 @@ def summary_of(catalog: Trace, totals: Totals, selection: Selection = EVERYTHING
             totals.kernels.counts.sum(axis=0).tolist(), sum(hole.dropped_launches for hole in holes)
         ),
         devices=device_times(catalog, totals.gpus, selection),
-        in_flight=_in_flight(catalog, unfinished),
+        in_flight=in_flight(catalog, unfinished),
         open_calls=_oldest(catalog, unfinished, ~is_gpu_work(kind), "thread"),
         failures=_failures(catalog, totals.failures),
         graphs=_graphs(totals, sum(row.total_ns for row in (*kernels, *copies))),
@@ -169,7 +169,7 @@ def summary_of(catalog: Trace, totals: Totals, selection: Selection = EVERYTHING
     )
 
 
-def _in_flight(catalog: Trace, events: OpenEvents) -> list[Unfinished]:
+def in_flight(catalog: Trace, events: OpenEvents) -> list[Unfinished]:
     """A finished copy's record can be stuck behind a kernel that hangs, so that kernel is listed too."""
     oldest = {each.row: each for each in _oldest(catalog, events, is_gpu_work(events.ops["kind"]), "stream")}
     kernels = _oldest(catalog, events, events.ops["kind"] == Kind.KERNEL, "stream")

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 _GETREGS, _SETREGS, _DETACH, _SEIZE, _INTERRUPT, _GET_FILTER = 12, 13, 17, 0x4206, 0x4207, 0x420C
 _ALL_THREADS = 0x40000000
 _TIMER_CREATE, _TIMER_SETTIME, _CLOCK_MONOTONIC = 222, 223, 1
-_MAX_HOLD_S = 1
 _FILTER_INSTRUCTION_BYTES = 8
 
 _libc = ctypes.CDLL(None)
@@ -76,7 +75,9 @@ def _die_in(seconds: int) -> None:
 class Hold:
     """The threads that are stopped, until the end of the `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_s: int = 1) -> None:
+        """This process is killed if it holds them for longer after the last stop."""
+        self._most_s = most_s
         self.threads: dict[int, StoppedThread] = {}
 
     def __enter__(self) -> Hold:
@@ -90,7 +91,7 @@ class Hold:
     def stop(self, tids: Iterable[int]) -> Iterator[StoppedThread]:
         """Leaves out those that have ended, and those that may not be traced."""
         for tid in tids:
-            _die_in(_MAX_HOLD_S)
+            _die_in(self._most_s)
             if _ptrace(_SEIZE, tid, None, None):
                 continue
             _ptrace(_INTERRUPT, tid, None, None)

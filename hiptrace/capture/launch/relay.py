@@ -55,7 +55,7 @@ class Relay:
         self._ignored_senders = {os.getpid()}
         self.was_asked_to_end = False
 
-    def run(self, on_own_signal: Callable[[], None]) -> int:
+    def run(self, on_own_signal: Callable[[], None], on_ending_signal: Callable[[], None]) -> int:
         """Until the program ends. Returns its wait status."""
         while True:
             batch = [_take_signal(wait=True), *iter(lambda: _take_signal(wait=False), None)]
@@ -65,6 +65,8 @@ class Relay:
                     on_own_signal()
                 else:
                     self._pass_on(taken, deadline_s)
+                if taken.number in ENDING_SIGNALS:
+                    on_ending_signal()
             changed, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED)
             if changed and os.WIFSTOPPED(status):
                 self._stop_with_program(os.WSTOPSIG(status))

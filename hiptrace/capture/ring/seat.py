@@ -26,11 +26,16 @@ class Stage(IntEnum):
     """It wants only the results of what it has recorded."""
 
 
+def are_taken(seats: NDArray[np.void]) -> NDArray[np.bool_]:
+    is_taken: NDArray[np.bool_] = seats["holder"] & _FUTEX_TID_MASK != 0
+    return is_taken
+
+
 class Seat:
     def __init__(self, seats: NDArray[np.void], ring_fd: int, pid: int) -> None:
         """The caller holds the process's lock, so no other recorder sits down at the same time."""
         self._seats = seats
-        free = np.flatnonzero(~self._are_taken())
+        free = np.flatnonzero(~are_taken(self._seats))
         if not len(free):
             raise HiptraceError(f"Cannot attach to {pid}: {len(seats)} recordings trace it already. End one.")
         self._index, self._fd = int(free[0]), os.dup(ring_fd)
@@ -56,25 +61,21 @@ class Seat:
         holders[self._index] = 0
         syscall(Syscall.SET_ROBUST_LIST, None, ctypes.sizeof(robust_list))
 
-    def _are_taken(self) -> NDArray[np.bool_]:
-        is_taken: NDArray[np.bool_] = self._seats["holder"] & _FUTEX_TID_MASK != 0
-        return is_taken
-
     @property
     def is_first(self) -> bool:
-        return not self._are_taken()[: self._index].any()
+        return not are_taken(self._seats)[: self._index].any()
 
     def move(self, stage: Stage, tail: int) -> None:
         self._seats["tail"][self._index] = tail
         self._seats["stage"][self._index] = self.stage = stage
 
     def others_at(self, *stages: Stage) -> bool:
-        is_there = self._are_taken() & np.isin(self._seats["stage"], stages)
+        is_there = are_taken(self._seats) & np.isin(self._seats["stage"], stages)
         is_there[self._index] = False
         return bool(is_there.any())
 
     def slowest_tail(self) -> int | None:
-        tails = self._seats["tail"][self._are_taken() & (self._seats["stage"] != Stage.IDLE.value)]
+        tails = self._seats["tail"][are_taken(self._seats) & (self._seats["stage"] != Stage.IDLE.value)]
         return min(tails.tolist(), default=None)
 
     @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""`hiptrace dump`: the stacks of running processes, read from outside."""
