@@ -46,19 +46,19 @@ def gpu_processes() -> Iterator[GpuProcess]:
                 processes.name_of(pid),
                 processes.user_name(status),
                 ", ".join(runtimes),
-                _script_of(pid),
+                script_of(pid),
                 processes.rank_in(environment),
                 _gpus_of(pid, maps, environment),
             )
 
 
-def _script_of(pid: int) -> str:
+def script_of(pid: int) -> str:
     program, _, arguments = processes.read_proc(pid, "cmdline").decode(errors="replace").partition("\0")
     found = _PYTHON_ARGUMENTS.match(arguments) if _PYTHON.fullmatch(Path(program).name) else None
     if not found:
         return ""
     if (found["command"] or "").startswith("from multiprocessing."):
-        return _script_of(int(processes.status_of(pid).get("PPid", 0)))
+        return script_of(int(processes.status_of(pid).get("PPid", 0)))
     return found["module"] or Path(found["script"] or "").name
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 
 from hiptrace.capture import processes
 from hiptrace.capture.dump.model import Dump, Process
+from hiptrace.capture.listing import gpu_processes, script_of
 from hiptrace.capture.output_file import check_replaceable, expand
 from hiptrace.cli.tables import printable
 from hiptrace.trace.errors import HiptraceError
@@ -19,6 +21,7 @@ from hiptrace.trace.files import create_draft
 
 _MOST_FILE_BYTES = 1 << 28
 _MOST_PID = 2**22
+_OUR_SCRIPT = re.compile(r"hiptrace(\.capture\..*)?")
 
 
 @click.command("dump")
@@ -79,27 +82,21 @@ def _dump(named: Sequence[int], *, every: bool, children: bool) -> list[Process]
 
     from hiptrace.capture.dump.helpers import dump_processes
     from hiptrace.capture.launch.family import Family
-    from hiptrace.capture.listing import gpu_processes
 
     pids = {*named, *(each.pid for each in (gpu_processes() if every else ()))}
     if not pids:
         raise HiptraceError("No process has HIP or CUDA loaded. Other users' are seen only with sudo.")
     if children:
-        pids |= Family(pids).members() - {os.getpid()}
+        family = Family(pids).members() | pids
+        pids = {pid for pid in family if not _is_hiptrace(pid)} or pids
     dumped = dump_processes(sorted(pids))
     # One that was not named may simply have ended.
-    dumped = [each for each in dumped if each.pid in named or not each.error or processes.is_alive(each.pid)]
-    return [each for each in dumped if not (children and _is_hiptrace(each))] or dumped
+    return [each for each in dumped if each.pid in named or not each.error or processes.is_alive(each.pid)]
 
 
-def _is_hiptrace(process: Process) -> bool:
-    """`hiptrace run` has helpers among its children."""
-    return any(
-        frame.file == "hiptrace/cli/main.py"
-        or (frame.file.startswith("hiptrace/") and frame.function == "<module>")
-        for thread in process.threads[:1]
-        for frame in thread.frames
-    )
+def _is_hiptrace(pid: int) -> bool:
+    """`hiptrace run` has helpers among its descendants."""
+    return bool(_OUR_SCRIPT.fullmatch(script_of(pid))) or processes.name_of(pid) == "py-spy"
 
 
 def _print(dumped: Sequence[Process], *, all_threads: bool) -> None:

@@ -19,8 +19,11 @@ def block():
 
 
 def report():
-    callers = traceback.extract_stack(sys._getframe(1))
-    print(json.dumps([[each.name, each.lineno] for each in reversed(callers)]), "ready", sep="\n", flush=True)
+    callers = [
+        (getattr(frame.f_code, "co_qualname", frame.f_code.co_name), line)
+        for frame, line in traceback.walk_stack(sys._getframe(1))
+    ]
+    print(json.dumps(callers), "ready", sep="\n", flush=True)
     return 1
 
 

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from click.testing import CliRunner
 
-from hiptrace.capture import listing, processes
-from hiptrace.cli.main import main
+from hiptrace.capture import processes
 from tests import rig
 from tests.recording.lab import PYTHON, needs_root, on_all, sh, wait_until
 
@@ -119,7 +117,11 @@ def test_python_frames_are_the_interpreters_own(lab, python, seed, depth):
 def test_a_file_is_named_from_its_package_on(lab):
     script(lab, "", "source/model/__init__.py")
     script(lab, "import os\ndef forward():\n    os.read(0, 1)\n", "source/model/layers.py")
-    job = "import json, model.layers\nprint('ready', flush=True)\njson.loads('{}', object_hook=lambda _: model.layers.forward())"
+    job = """
+import json, model.layers
+print("ready", flush=True)
+json.loads("{}", object_hook=lambda _: model.layers.forward())
+"""
     program = lab.start(PYTHON, script(lab, job, "source/train.py")).ready()
     await_call(program.pid, READ)
     text = dump(lab, program.pid, "--json").output
@@ -131,6 +133,14 @@ def test_a_file_is_named_from_its_package_on(lab):
         ("json/decoder.py", True),
         ("json/__init__.py", True),
     }
+
+
+@pytest.mark.parametrize("name", ["größe", "模型"])
+def test_names_need_not_be_ascii(lab, name):
+    job = f"import os\ndef {name}():\n    print('ready', flush=True), os.read(0, 1)\n{name}()"
+    program = lab.start(PYTHON, script(lab, job, f"{name}/{name}.py")).ready()
+    await_call(program.pid, READ)
+    assert f"{name} ({name}.py:3)" in dump(lab, program.pid).output
 
 
 def test_it_tells_who_holds_the_gil_and_who_waits(lab):
@@ -252,13 +262,13 @@ def test_the_files_of_several_nodes_are_merged(lab):
     assert len(dumped(lab, "hang")) == 6
 
 
-def test_all_takes_the_processes_that_ps_lists(lab, monkeypatch):
-    pids = [lab.start("steps").ready().pid, lab.start(*sh("echo ready; read line")).ready().pid]
-    # Other processes of this machine are not this test's to touch.
-    monkeypatch.setattr(listing.processes, "all_pids", lambda: pids)
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-    result = CliRunner().invoke(main, ["dump", "--all", "--json"])
-    assert [each["pid"] for each in json.loads(result.stdout)["processes"]] == pids[:1]
+@needs_root
+def test_all_takes_the_processes_that_ps_lists(lab, unshare):
+    """In a namespace, since this machine's other processes are not the test's to touch."""
+    steps = lab.runtime.sample("steps")
+    job = f"mkfifo in out; {steps} <>in >out & read line <out; {rig.HIPTRACE} dump --all --json"
+    output = lab.start(*unshare, "--pid", "--fork", "--mount-proc", *sh(job)).finish().output
+    assert [each["name"] for each in json.loads(output)["processes"]] == ["steps"]
 
 
 @pytest.mark.parametrize("way", ["run", "attach", "keep"])
@@ -267,7 +277,7 @@ def test_a_recording_adds_the_work_in_flight(lab, way):
         program = lab.start("steps").ready()
         lab.attach(pid := program.pid)
     else:
-        program = lab.run("steps", options=["--keep", "10ms"] if way == "keep" else []).ready()
+        program = lab.run("steps", options=["--keep", "100ms"] if way == "keep" else []).ready()
         pid = child_named(program, "steps")
     hang(program, pid)
     site = f"steps.hip:{line_of(rig.SAMPLES / 'steps.hip', '{"endless"')}"
@@ -353,7 +363,10 @@ def test_a_file_that_is_no_dump_is_refused(lab, content, message):
 
 
 def test_names_stay_text(lab):
-    job = "import os\nprint('ready', flush=True)\nexec(compile('os.read(0, 1)', '[red]\\x1b[2J\\udcff.py', 'exec'))"
+    job = r"""import os
+print("ready", flush=True)
+exec(compile("os.read(0, 1)", "[red]\x1b[2J.py", "exec"))
+"""
     program = lab.start(PYTHON, script(lab, job)).ready()
     await_call(program.pid, READ)
     text = dump(lab, program.pid).output

@@ -1,57 +1,87 @@
-"""Python's frames in another process, by pystack, and their places among the native ones."""
+"""Python's frames in another process, by py-spy, and their places among the native ones."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import metadata
 from pathlib import Path, PurePosixPath
 
-from pystack.engine import get_process_threads
-from pystack.errors import PystackError
-from pystack.types import PyCodeObject
+import msgspec
 
 from hiptrace.capture import processes
 from hiptrace.capture.dump.model import Frame
+from hiptrace.capture.inject.errors import RefusalError
+from hiptrace.capture.inject.memory import Memory
 
 INTERPRETER = re.compile(r"(lib)?python[0-9.]*[tdm]*(\.so[0-9.]*)?")
 # Built with tail calls, the interpreter's loop is a function for each instruction.
 _EVALUATION = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_\w+")
 _TAKES_GIL = re.compile(r"take_gil|_?PyEval_(RestoreThread|AcquireThread|AcquireLock)|PyGILState_Ensure")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python[0-9.]+t?)/")
+_TID_OFFSET = 720  # In glibc's `struct pthread`. Before 3.11, Python does not keep that id.
+
+
+class _SpiedFrame(msgspec.Struct):
+    name: str
+    filename: str
+    line: int
+    is_entry: bool
+    is_shim_entry: bool
+    """Either says that native code called it, each for some versions of Python."""
+
+
+class _SpiedThread(msgspec.Struct):
+    thread_id: int
+    """Its pthread_t."""
+    thread_name: str | None
+    owns_gil: bool
+    frames: list[_SpiedFrame]
 
 
 @dataclass
 class PythonStack:
     evaluations: list[list[Frame]] = field(default_factory=list)
     """The frames that each native call of the interpreter runs. Both levels have the innermost first."""
+    name: str = ""
     holds_gil: bool = False
 
 
-def read_python_stacks(pid: int) -> dict[int, PythonStack]:
-    """By the thread's id. Empty where there is no interpreter, or one that pystack does not know."""
-    stacks: dict[int, PythonStack] = {}
-    with contextlib.suppress(PystackError, OSError, RuntimeError, ValueError):
-        # Its own way to stop threads makes their system calls fail.
-        for thread in get_process_threads(pid, stop_process=False):
-            stack = stacks.setdefault(thread.tid, PythonStack())
-            stack.holds_gil |= thread.holds_the_gil > 0
-            for frame in thread.all_frames:
-                if frame.is_entry or not stack.evaluations:
-                    stack.evaluations.insert(0, [])
-                if not frame.is_shim:
-                    stack.evaluations[0].insert(0, _frame_of(pid, frame.code))
+def read_python_stacks(pid: int, memory: Memory) -> dict[int, PythonStack]:
+    """By the id that the process has for the thread. Empty without an interpreter that py-spy knows."""
+    if b"python" not in processes.read_proc(pid, "maps"):
+        return {}
+    # Its own way to stop threads would make their system calls fail.
+    command = [_py_spy(), "dump", "--nonblocking", "--json", "--pid", str(pid)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    stacks = {}
+    with contextlib.suppress(msgspec.DecodeError, RefusalError):
+        for thread in msgspec.json.decode(done.stdout.decode(errors="replace"), type=list[_SpiedThread]):
+            (tid,) = memory.unpack("<i", thread.thread_id + _TID_OFFSET)
+            stacks[tid] = PythonStack(_evaluations(pid, thread), thread.thread_name or "", thread.owns_gil)
     return stacks
 
 
-def _frame_of(pid: int, code: PyCodeObject) -> Frame:
-    is_installed = bool(_INSTALLED.match(code.filename)) or code.filename.startswith("<frozen ")
-    return Frame(
-        code.scope, _module_path(pid, code.filename), code.location.lineno, is_installed=is_installed
-    )
+@cache
+def _py_spy() -> str:
+    """It is installed as a program, whose folder need not be on the PATH."""
+    return next(str(each.locate()) for each in metadata.files("py-spy") or () if each.name == "py-spy")
+
+
+def _evaluations(pid: int, thread: _SpiedThread) -> list[list[Frame]]:
+    evaluations: list[list[Frame]] = [[]]
+    for frame in thread.frames:
+        is_installed = bool(_INSTALLED.match(frame.filename)) or frame.filename.startswith("<frozen ")
+        file = _module_path(pid, frame.filename)
+        evaluations[-1].append(Frame(frame.name, file, frame.line, is_installed=is_installed))
+        if frame.is_entry or frame.is_shim_entry:
+            evaluations.append([])
+    return [each for each in evaluations if each]
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterator
 from typing import Literal
@@ -13,7 +14,7 @@ from hiptrace.capture.dump.model import Frame, Process, Thread
 from hiptrace.capture.dump.python_stacks import PythonStack
 from hiptrace.capture.dump.runtime_call import HOOKS, runtime_call
 from hiptrace.capture.dump.unwinder import NativeStack, Unwinder
-from hiptrace.capture.inject import threads
+from hiptrace.capture.inject import threads, turns
 from hiptrace.capture.inject.memory import Memory
 from hiptrace.capture.inject.ptrace import Hold, Registers
 from hiptrace.capture.inject.stub import Stub
@@ -50,11 +51,12 @@ def read_stacks(process: Process) -> None:
     pid = process.pid
     with contextlib.closing(Memory.open(pid)) as memory:
         unwinder = Unwinder(pid, memory)
-        found = sorted(threads.survey(pid), key=lambda each: (each.tid != pid, each.tid))
-        native, python = _unwind_all(pid, found, unwinder, Stub(pid, memory))
+        with _turn_at(pid):
+            found = sorted(threads.survey(pid), key=lambda each: (each.tid != pid, each.tid))
+            native, python = _unwind_all(pid, found, unwinder, memory)
         for thread in found:
             stack = native.get(thread.tid, _UNREAD)
-            own = python.get(thread.own_tid) or python.get(thread.tid) or PythonStack()
+            own = python.get(thread.own_tid, PythonStack())
             frames = [frame for address in stack.addresses for frame in _frames_at(address, unwinder)]
             gil: Literal["", "holds", "waits"] = "holds" if own.holds_gil else ""
             if not gil and python_stacks.waits_for_gil(frames):
@@ -66,7 +68,7 @@ def read_stacks(process: Process) -> None:
             process.threads.append(
                 Thread(
                     thread.tid,
-                    thread.status["Name"],
+                    own.name or thread.status["Name"],
                     _STATES.get(thread.status["State"][0], "running"),
                     runtime_call(stack.addresses, unwinder, memory),
                     gil,
@@ -91,6 +93,17 @@ def _frames_at(address: int, unwinder: Unwinder) -> list[Frame]:
 
 
 @contextlib.contextmanager
+def _turn_at(pid: int) -> Iterator[None]:
+    """Without one, the threads that need no stop can still be read."""
+    lock_fd = turns.open_lock(pid)
+    try:
+        turns.await_turn(lock_fd, MAX_HOLD_S)
+        yield
+    finally:
+        os.close(lock_fd)
+
+
+@contextlib.contextmanager
 def _signals_put_off() -> Iterator[None]:
     """To end between a stop and its making good would leave the program with a failed system call."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -101,7 +114,7 @@ def _signals_put_off() -> Iterator[None]:
 
 
 def _unwind_all(
-    pid: int, found: list[threads.Thread], unwinder: Unwinder, stub: Stub
+    pid: int, found: list[threads.Thread], unwinder: Unwinder, memory: Memory
 ) -> tuple[dict[int, NativeStack], dict[int, PythonStack]]:
     """Both stacks of a thread are of one moment: it was stopped, or has been seen not to wake."""
     native: dict[int, NativeStack] = {}
@@ -118,15 +131,13 @@ def _unwind_all(
     wanted = [each.tid for each in found if each.tid not in resting]
     with _signals_put_off(), Hold(MAX_HOLD_S) as hold:
         while True:
-            for stopped in list(threads.stop(hold, stub, wanted)):
+            for stopped in list(threads.stop(hold, Stub(pid, memory), wanted)):
                 native[stopped.tid] = unwinder.unwind(stopped.found)
-            python = python_stacks.read_python_stacks(pid)
+            python = python_stacks.read_python_stacks(pid, memory)
             wanted = [
                 each.tid
                 for each in found
-                if {each.tid, each.own_tid} & python.keys()
-                and each.tid in resting
-                and not resting[each.tid].has_lasted()
+                if each.own_tid in python and each.tid in resting and not resting[each.tid].has_lasted()
             ]
             if not wanted:
                 return native, python

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import socket
@@ -15,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 from hiptrace.capture import processes
+from hiptrace.capture.inject import turns
 from hiptrace.capture.inject.errors import ProgramGoneError, RefusalError
 from hiptrace.capture.inject.mailbox import Resident
 from hiptrace.capture.inject.memory import Memory
@@ -22,7 +22,7 @@ from hiptrace.capture.inject.protocol import Order, Report
 from hiptrace.trace.errors import HiptraceError
 
 _ATTEMPTS = 3
-_MAX_LOCK_WAIT_S, _MAX_HOLD_S, _POLL_S = 10, 30, 0.005
+_MAX_LOCK_WAIT_S, _MAX_HOLD_S = 10, 30
 _MAX_REPORT_BYTES = 1 << 16
 
 
@@ -128,21 +128,9 @@ class Visit:
         return HiptraceError(f"Cannot attach to {self.pid}: {reason}")
 
     def _take_lock(self) -> None:
-        """On its folder in its own /proc, which is reached both from inside its container and outside."""
-        own_pid = processes.status_of(self.pid).get("NStgid", str(self.pid)).split()[-1]
-        own_folder = processes.folder_of(self.pid) / "root" / "proc" / own_pid
-        try:
-            self._lock_fd = os.open(
-                own_folder if own_pid != str(self.pid) else f"/proc/{self.pid}", os.O_DIRECTORY
-            )
-        except OSError:
-            self._lock_fd = os.open(f"/proc/{self.pid}", os.O_DIRECTORY)
-        deadline_s = time.monotonic() + _MAX_LOCK_WAIT_S
-        while time.monotonic() < deadline_s and not self._is_cancelled:
-            with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(self._lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(_POLL_S)
-        raise RefusalError("another hiptrace is already attaching to it. End that one first.")
+        self._lock_fd = turns.open_lock(self.pid)
+        if not turns.await_turn(self._lock_fd, _MAX_LOCK_WAIT_S, lambda: self._is_cancelled):
+            raise RefusalError("another hiptrace is already attaching to it. End that one first.")
 
     def _inject(self) -> Report:
         failure = RefusalError("the recording ended first.")
