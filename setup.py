@@ -13,7 +13,7 @@ FLAGS = [
     *shlex.split(os.environ.get("HIPTRACE_CFLAGS", "")),
 ]
 HOOKS = Path("hooks")
-STUB = HOOKS / "entry" / "stub.S"
+STUB, ANNOTATIONS = HOOKS / "entry" / "stub.S", HOOKS / "entry" / "annotations.S"
 
 
 def library(name: str, sources: list[Path]) -> Extension:
@@ -38,7 +38,11 @@ class BuildHooks(build_ext):
 
 
 setup(
-    ext_modules=[library("libhiptrace", list(HOOKS.rglob("*.[cS]"))), library("libhiptrace-stub", [STUB])],
+    ext_modules=[
+        library("libhiptrace", [each for each in HOOKS.rglob("*.[cS]") if each != ANNOTATIONS]),
+        library("libhiptrace-stub", [STUB]),
+        library("libhiptrace-annotations", [ANNOTATIONS]),
+    ],
     cmdclass={"build_ext": BuildHooks},
     options={"bdist_wheel": {"py_limited_api": "cp315"}, "build": {"build_base": "build/python"}},
 )

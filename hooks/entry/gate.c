@@ -99,6 +99,9 @@ EXPORT int InitializeInjection(void) {
   return 1;
 }
 
+// Python calls this when it has loaded the library behind `hiptrace.range`.
+EXPORT void hiptrace_pass_gate(void) { gate_pass(); }
+
 // HIP calls this at the program's first call, however it was loaded.
 EXPORT int hsa_init(void) {
   gate_pass();

@@ -81,7 +81,8 @@ void resident_await_visit(void) {
 static int count_runtime(struct dl_phdr_info *library, size_t size, void *count) {
   (void)size;
   const char *name = basename(library->dlpi_name);
-  const char *const prefixes[] = {"libamdhip64", "libcuda.so", "libroctx64", "librocprofiler-sdk-roctx"};
+  const char *const prefixes[] = {"libamdhip64", "libcuda.so", "libroctx64", "librocprofiler-sdk-roctx",
+                                  "libhiptrace-annotations"};
   for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
     *(int *)count += !strncmp(name, prefixes[index], strlen(prefixes[index]));
   return 0;

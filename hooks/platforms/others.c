@@ -21,6 +21,16 @@ const Platform roctx_platform = {
   },
 };
 
+const Platform annotations_platform = {
+  .name = "annotations",
+  .entries = (const Entry[]){
+    {"hiptrace_mark", on_mark, TRACKS},
+    {"hiptrace_range_start", on_start, TRACKS},
+    {"hiptrace_range_stop", on_stop, TRACKS},
+    {0},
+  },
+};
+
 static void import_hsa(Runtime *runtime, Finder *find) { runtime->system_info = find("hsa_system_get_info"); }
 
 // Here an event is the signal that a piece of a copy completes.

@@ -46,7 +46,7 @@ class Binary:
         if path:
             self.module.debug_file_status = drgn.ModuleFileStatus.WANT
             self.module.try_file(path, force=True)
-        return self.module.debug_file_status == drgn.ModuleFileStatus.HAVE
+        return self.module.debug_file_path is not None
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,8 @@ class Unwinder:
 
 
 def _stack_of(trace: drgn.StackTrace) -> NativeStack:
-    addresses, stack_pointer = [], 0
+    addresses: list[int] = []
+    stack_pointer = 0
     for frame in (each for each in trace if not each.is_inline):
         registers = frame.registers()
         if "rip" not in registers:

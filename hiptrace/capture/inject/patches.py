@@ -23,6 +23,7 @@ _PLATFORMS = {
     "libcuda.so": "cuda",
     "libroctx64": "roctx",
     "librocprofiler-sdk-roctx": "roctx",
+    "libhiptrace-annotations": "annotations",
 }
 _OWN_FUNCTIONS = (
     *("__hipRegisterFatBinary", "__hipRegisterFunction", "__hipRegisterVar", "__hipUnregisterFatBinary"),
@@ -110,7 +111,7 @@ class Patcher:
         runtimes = runtime_libraries(libraries)
         for platform, library in runtimes:
             yield platform, library.name, library.functions
-        if all(platform in ("roctx", "hsa") for platform, _ in runtimes) and (
+        if all(platform not in ("hip", "cuda") for platform, _ in runtimes) and (
             own := self._own_functions(libraries.libraries[0].bias)
         ):
             yield "hip", "the executable", own
