@@ -20,7 +20,7 @@ from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.files import create_draft
 
 _MOST_FILE_BYTES = 1 << 28
-_MOST_PID = 2**22
+_PID = re.compile(r"[0-9]{1,9}")
 _OUR_SCRIPT = re.compile(r"hiptrace(\.capture\..*)?")
 
 
@@ -54,16 +54,12 @@ def command(
     path = expand(output, "dump", os.getpid()) if output else None
     if path:
         check_replaceable(path, force)
-    pids = [int(each) for each in targets if each.isdecimal() and int(each) <= _MOST_PID]
-    names = [each for each in targets if not each.isdecimal() or int(each) > _MOST_PID]
+    pids = [int(each) for each in targets if _PID.fullmatch(each)]
+    names = [each for each in targets if not _PID.fullmatch(each)]
     found = [process for name in names for process in _read(Path(name))]
     if pids or every:
         found += _dump(pids, every=every, children=children)
-    # Each task on a node may have dumped the whole node.
-    unique = {(each.host, each.pid): each for each in sorted(found, key=lambda each: not each.error)}
-    dumped = sorted(
-        unique.values(), key=lambda each: (each.rank is None, each.rank or 0, each.host, each.pid)
-    )
+    dumped = _each_once(found)
     if path:
         _write(_as_json(dumped), path)
     if as_json:
@@ -74,6 +70,15 @@ def command(
         host = f" on {process.host}" if names else ""
         click.echo(printable(f"hiptrace: Cannot dump {process.pid}{host}: {process.error}"), err=True)
     sys.exit(2 if failed else 0)
+
+
+def _each_once(found: Sequence[Process]) -> list[Process]:
+    """In order of rank. Each task on a node may have dumped the whole node, and a dump that worked wins."""
+    unique = {
+        (each.rank is None, each.rank or 0, each.host, each.pid): each
+        for each in sorted(found, key=lambda each: not each.error)
+    }
+    return [unique[key] for key in sorted(unique)]
 
 
 def _dump(named: Sequence[int], *, every: bool, children: bool) -> list[Process]:

@@ -307,7 +307,7 @@ def test_ctrl_c_shows_the_stacks_of_a_program_that_hangs_on(lab):
     lab.follow_until(lambda recording: len(recording.kernels) == 9, "all launches are in the file")
     wait_until(lambda: SYNC in program.interrupt().errors, "the stacks are shown")
     program.process.terminate()
-    assert program.finish(-signal.SIGTERM).errors.count("the program hangs") == 1
+    assert program.finish(-signal.SIGTERM).errors.count("no progress") == 1
 
 
 def await_stacks_taken(program):
@@ -333,9 +333,9 @@ def await_stacks_taken(program):
 def test_ctrl_c_shows_the_stacks_of_a_program_that_it_ends(lab):
     program = lab.run("steps").ready()
     await_stacks_taken(hang(program, child_named(program, "steps")))
-    assert "hangs" not in program.errors
+    assert "no progress" not in program.errors
     errors = program.interrupt().finish(-signal.SIGINT).errors
-    assert errors.count("the program hangs") == 1 and SYNC in errors.partition("launched")[0]
+    assert errors.count("no progress") == 1 and SYNC in errors.partition("launched")[0]
 
 
 def test_a_process_that_cannot_be_read_spoils_no_other(lab):

@@ -83,7 +83,9 @@ class HangWatch:
             return ""
         text = self._dumper.text()
         self.close()
-        return f"the program hangs. Its stacks, after {self._patience_s:.0f} s with no progress:\n{text}\n"
+        return (
+            f"the program has made no progress. Its stacks after {self._patience_s:.0f} s of that:\n{text}\n"
+        )
 
     def close(self) -> None:
         if self._dumper:

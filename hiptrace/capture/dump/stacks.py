@@ -54,30 +54,38 @@ def read_stacks(process: Process) -> None:
         with _turn_at(pid):
             found = sorted(threads.survey(pid), key=lambda each: (each.tid != pid, each.tid))
             native, python = _unwind_all(pid, found, unwinder, memory)
-        for thread in found:
-            stack = native.get(thread.tid, _UNREAD)
-            own = python.get(thread.own_tid, PythonStack())
-            frames = [frame for address in stack.addresses for frame in _frames_at(address, unwinder)]
-            gil: Literal["", "holds", "waits"] = "holds" if own.holds_gil else ""
-            if not gil and python_stacks.waits_for_gil(frames):
-                gil = "waits"
-            if own.evaluations:
-                frames = python_stacks.merged(frames, own, is_whole=stack.is_whole)
-            elif python_stacks.runs_python(frames) and not python:
-                process.notes = ["Its Python frames could not be read, so the interpreter's own are shown."]
-            process.threads.append(
-                Thread(
-                    thread.tid,
-                    own.name or thread.status["Name"],
-                    _STATES.get(thread.status["State"][0], "running"),
-                    runtime_call(stack.addresses, unwinder, memory),
-                    gil,
-                    [frame for frame in frames if not HOOKS.fullmatch(frame.binary)],
-                    stack.is_whole,
-                )
+        living = set(processes.tids_of(pid))
+        process.threads = [
+            _described(
+                each, native.get(each.tid, _UNREAD), python.get(each.own_tid, PythonStack()), unwinder, memory
             )
+            for each in found
+            if each.tid in native or each.tid in living
+        ]
+    if any(python_stacks.runs_python(each.frames) for each in process.threads):
+        process.notes.append("Its Python frames could not be read, so the interpreter's own are shown.")
     if any(not each.frames for each in process.threads) and (obstacle := processes.injection_obstacle(pid)):
         process.notes.append(f"Its running threads could not be read: {obstacle}")
+
+
+def _described(
+    thread: threads.Thread, native: NativeStack, python: PythonStack, unwinder: Unwinder, memory: Memory
+) -> Thread:
+    frames = [frame for address in native.addresses for frame in _frames_at(address, unwinder)]
+    gil: Literal["", "holds", "waits"] = "holds" if python.holds_gil else ""
+    if not gil and python_stacks.waits_for_gil(frames):
+        gil = "waits"
+    if python.evaluations:
+        frames = python_stacks.merged(frames, python, is_whole=native.is_whole)
+    return Thread(
+        thread.tid,
+        python.name or thread.status["Name"],
+        _STATES.get(thread.status["State"][0], "running"),
+        runtime_call(native.addresses, unwinder, memory),
+        gil,
+        [frame for frame in frames if not HOOKS.fullmatch(frame.binary)],
+        native.is_whole,
+    )
 
 
 def _frames_at(address: int, unwinder: Unwinder) -> list[Frame]:

@@ -137,10 +137,12 @@ class Targets:
                     self._hook(Target(_visit_of(caller)))
                 for target in self._under_way:
                     target.visit.hold()
-                if self._family and (began_s := time.monotonic()) >= scan_s:
+                if self._family and time.monotonic() >= scan_s:
+                    began_s = time.thread_time()
                     self._scan(self._family.members())
-                    # On a crowded node a scan is slow, and is then made less often.
-                    scan_s = time.monotonic() + max(_SCAN_INTERVAL_S, 50 * (time.monotonic() - began_s))
+                    # Among many processes a scan is costly, and is then made less often. Time without a CPU
+                    # does not count, since a process that waits to be found has only so much patience.
+                    scan_s = time.monotonic() + max(_SCAN_INTERVAL_S, 50 * (time.thread_time() - began_s))
             calls.poll(_HOLD_INTERVAL_S * 1000)
 
     def _scan(self, members: set[int]) -> None:
