@@ -17,8 +17,10 @@ from hiptrace.trace.frames import STOP_SIGNAL
 
 if TYPE_CHECKING:
     from hiptrace.capture.launch.targets import Target
+    from hiptrace.capture.options import Options
 
 _LOOKUP_WAIT_S = 0.25
+_BRIEF_S = 0.1
 
 
 @click.command("attach")
@@ -82,10 +84,15 @@ def command(request: Request, pids: tuple[int, ...], children: bool, may_join: b
     recorder.finish(_LOOKUP_WAIT_S)
     recording.explain_if_empty(recorder, request, is_attach=True)
     recorder.close()
-    if not recorder.has_kernels and not request.quiet:
+    if not recorder.has_kernels and not request.quiet and _would_have_seen_launches(request.options):
         _show_stacks([pid for pid in traced_pids if processes.is_alive(pid)])
     recording.conclude(recorder, destination, request)
     sys.exit(2 if refused or recorder.failure else 0)
+
+
+def _would_have_seen_launches(options: Options) -> bool:
+    is_brief = 0 < (options.duration_s or 0) < _BRIEF_S
+    return not (options.paused or options.delay_s or is_brief)
 
 
 def _show_stacks(pids: list[int]) -> None:
