@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +46,7 @@ def _segment_fields(fd: int, frame: Frame) -> list[dict[str, int]]:
 
 
 class TraceFile:
-    """Opening reads the latest checkpoint, and only the frames' headers after it. It keeps no descriptor."""
+    """Opening reads the latest checkpoint, and only the frames' headers after it."""
 
     def __init__(self, path: Path, catalog: Trace | None = None) -> None:
         """A catalog is that of the file which this one has replaced, and is added to."""
@@ -59,6 +60,7 @@ class TraceFile:
         self.is_growing = True
         """False once a scan has found that nothing more will come."""
         self.is_whole = self._is_in_segment = False
+        self._spare_fds: list[int] = []
         with self._opened() as fd:
             self._identity = os.fstat(fd).st_ino
             version, origin_unix_ns, checkpoint_offset = _read_header(path, fd)
@@ -71,6 +73,11 @@ class TraceFile:
                 with contextlib.suppress(*DAMAGE):
                     self._read_checkpoint(fd, frames.scan(fd, checkpoint_offset), with_catalog=True)
             self.scan(fd)
+            # A flight recorder may replace its file at any time, so the first open gets this very one.
+            self.is_growing |= not self.is_whole and self.was_replaced()
+            if self.is_growing:
+                self._spare_fds.append(os.dup(fd))
+                weakref.finalize(self, _close_all, self._spare_fds)
 
     @property
     def lacks_its_start(self) -> bool:
@@ -97,6 +104,8 @@ class TraceFile:
 
     def open(self) -> int:
         """A descriptor, which stays good when a flight recorder replaces the file."""
+        if self._spare_fds:
+            return self._spare_fds.pop()
         with self._opened() as fd:
             if not self.is_at(fd):
                 raise HiptraceError(f"{self.path} was replaced while it was being read. Try again.")
@@ -197,6 +206,11 @@ class TraceFile:
             elif row != rows[index]:
                 rows[index] = row
                 rows.amended.add(index)
+
+
+def _close_all(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)
 
 
 def _read_header(path: Path, fd: int) -> tuple[int, int, int]:

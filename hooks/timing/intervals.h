@@ -2,6 +2,10 @@
 #pragma once
 #include "streams.h"
 
+// How uncertain an estimate's start or end may be without its being labelled an upper bound. Doubt about the start can
+// only shorten it, and doubt about the end only lengthen it. The rest of the stated 20 us is for the tie of the clocks.
+#define MAX_DOUBT_NS 16000
+
 // Overlap this small is rounding, even where the work could have overtaken.
 #define ROUNDING_NS 5000
 

@@ -3,9 +3,6 @@
 
 #include "intervals.h"
 
-// The error that an estimate may have without being labelled an upper bound.
-#define MAX_DOUBT_NS 10000
-
 // An end marker that came late, and then ran at once, did not wait for the work.
 static bool may_have_missed_the_end(const Timer *timer, int64_t end_ns) {
   int64_t host_end_ns = end_ns + timer->device->clock.host_minus_gpu_ns;

@@ -24,6 +24,7 @@ struct Stream {
   // Held from a launch to its marker, so that the collector sees timers in the order that the GPU runs them.
   pthread_mutex_t lock;
   int64_t last_submit_ns;
+  uint64_t chained_count;
   uint32_t marker_count;
   uint32_t bound_id;  // equals id once a bound launch here carries a start event, to become the reference
 

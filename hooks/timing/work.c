@@ -8,6 +8,7 @@
 #include "../core/session.h"
 #include "activity.h"
 #include "collector.h"
+#include "intervals.h"
 #include "sampling.h"
 
 // After a longer silence a start marker costs nothing that matters, and guards against work that no hook saw.
@@ -18,8 +19,7 @@
 // so many, until the collector has had so long for it. If the proof then fails, those few go untimed.
 #define MAX_PROOFS 12
 #define MAX_TRUST_AHEAD_NS 50000000
-// A call that takes longer may have lost its CPU, or waited for a lock whose holder had.
-#define SLOW_CALL_NS 10000
+#define FIRST_CALIBRATING_MARKER 16
 #define STALLED_CALL_NS 200000
 // A runtime's first launch pages in the code that follows its submission, so it returns tens of microseconds late.
 #define MAX_COLD_RETURN_NS 100000
@@ -78,9 +78,10 @@ static bool was_preempted(Thread *thread) {
   return has_changed;
 }
 
+// It may have lost its CPU, or waited for a lock whose holder had.
 static bool was_held_up(const Call *call, const Work *work) {
   int64_t call_ns = call->end_ns - call->start_ns;
-  if (call_ns <= SLOW_CALL_NS) return false;
+  if (call_ns <= MAX_DOUBT_NS) return false;
   bool is_explained = work->may_load_code || (call->runtime->platform->submits_last && call_ns < STALLED_CALL_NS);
   return !is_explained || was_preempted(call->thread);
 }
@@ -110,6 +111,13 @@ static bool can_do_without_events(Runtime *runtime, const Work *work) {
          expects_true_records(runtime, work);
 }
 
+// A slow host cannot send two markers as close together as the GPU runs them, unless they queue behind work. So a start
+// marker that is not needed is added now and then, ever more rarely, to stand right after the last end marker.
+static bool is_time_to_calibrate(Stream *stream) {
+  uint64_t count = ++stream->chained_count;
+  return count >= FIRST_CALIBRATING_MARKER && !(count & (count - 1));
+}
+
 void work_begin(Call *call, Work *work) {
   work->event.status = planned_status(call, work);
   if (work->event.status != STATUS_UNFINISHED) return;
@@ -128,7 +136,8 @@ void work_begin(Call *call, Work *work) {
   }
   bool is_chained = work->holds_lock && device->chained_stream == stream, needs_start;
   if (!has_end || (is_bound && runtime->bound_needs_report)) needs_start = false;
-  else if (!is_bound) needs_start = !is_chained || now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS;
+  else if (!is_bound)
+    needs_start = !is_chained || now_ns() - stream->last_submit_ns > MAX_CHAIN_AGE_NS || is_time_to_calibrate(stream);
   else needs_start = !device->bound_reference && (!work->holds_lock || stream->bound_id != stream->id);
 
   Timer *timer = work->timer = timer_take(call, device, needs_start);

@@ -50,6 +50,12 @@ def test_bound_events_add_next_to_no_packets(lab, steps):
 
 
 @on(rig.HIP_5)
+def test_a_marker_is_measured_though_the_host_cannot_send_two_so_close(lab):
+    lab.configure(VGPU_BARRIER_NS=100, VGPU_NS_PER_GROUP=10_000)
+    assert median(lab.assert_matches_log(lab.record("steps", "tick=1000", "sync"))) <= 50
+
+
+@on(rig.HIP_5)
 def test_the_bias_of_markers_is_measured_not_assumed(lab):
     lab.configure(VGPU_BARRIER_NS=4200)
     assert median(lab.assert_matches_log(lab.record("steps", "tick=1000", "sync"))) <= 500
