@@ -91,6 +91,18 @@ def test_a_follower_misses_nothing_when_the_file_is_replaced(lab):
     assert "cut short" not in Recording(reader.trace).notes
 
 
+def test_a_file_that_is_replaced_right_after_it_was_opened_is_read(lab):
+    program = lab.start("steps").ready()
+    lab.attach(program.pid, options=["--keep", "100ms"])
+    program.step("tock=5", "sync")
+    lab.follow_until(lambda recording: recording.names()["tock"] == 5, "they are in the file")
+    file = TraceFile(lab.output)
+    wait_until(lambda: program.step("tick=10", "sync") or file.was_replaced(), "it is replaced")
+    with TraceReader(file) as reader:
+        reader.read()
+    assert Recording(reader.trace).names()["tock"] == 5
+
+
 @pytest.mark.parametrize("options", [[], ["--overhead", "5"]], ids=["timed", "sampled"])
 def test_threads_and_streams_that_come_and_go_do_not_pile_up(lab, options):
     del lab.environment["VGPU_LOG"]

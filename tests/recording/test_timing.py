@@ -29,8 +29,9 @@ def start_errors_ns(lab, recording):
 
 
 @on_all
-@pytest.mark.parametrize("steps", ["tick=3000", "idle=500", "null tick=3000"])
+@pytest.mark.parametrize("steps", ["tick=3000", "idle=5000", "null tick=3000"])
 def test_durations_on_busy_and_idle_streams(lab, steps):
+    """The idle run is long enough for many ties of the clocks, and outlasts a burst of noise."""
     recording = lab.record("steps", *steps.split(), "sync")
     assert median(lab.assert_matches_log(recording)) <= 500
     others = [each.method for each in recording.kernels if each.method not in METHODS[lab.runtime]]
