@@ -185,6 +185,8 @@ class TraceFile:
             for frame in parts:
                 if frame.table in ROW_TYPES:
                     self._add_to_catalog(fd, frame)
+                elif frame.table not in ("checkpoint", "segments", "totals", "checked"):
+                    frame.read(fd)  # Only its checksum tells a later release's table from a damaged name.
             self.segments = segments
         self.totals = next((frame for frame in parts if frame.table == "totals"), None)
         self.summed_segments = len(self.segments) if self.totals else 0

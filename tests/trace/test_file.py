@@ -86,6 +86,17 @@ def test_a_corrupt_table_name_is_noticed(whole, tmp_path):
     assert "damaged" in notes(read_trace(path))
 
 
+def test_a_corrupt_table_name_in_a_checkpoint_loses_nothing(whole, tmp_path):
+    original, found = whole
+    tables = [frame.table for frame in found]
+    for frame in found[tables.index("checkpoint") + 1 : tables.index("checked")]:
+        damaged = bytearray(original)
+        damaged[frame.start] ^= 1
+        (path := tmp_path / "app.hiptrace").write_bytes(damaged)
+        trace = read_trace(path)
+        assert (rows(trace), trace.holes) == (rows(everything()), everything().holes), frame.table
+
+
 @pytest.mark.parametrize("short", [None, 7])
 def test_a_name_that_is_no_text_is_damage(whole, tmp_path, short):
     names = pa.record_batch({"index": [0], "mangled": ["a"], "full": ["a"], "short": [short]})
