@@ -250,7 +250,8 @@ def test_200_attaches_under_load_leave_nothing_behind(lab):
         return statistics.median(resident_bytes), target.num_threads(), target.num_fds()
 
     memory, *counts = footprint()
-    attach_in_turn(lab, program.pid, 150)
+    for _ in range(6):
+        attach_in_turn(lab, program.pid, 25)
     later_memory, *later_counts = footprint()
     assert later_memory - memory <= 4 << 20
     assert later_counts == counts

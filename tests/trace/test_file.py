@@ -48,6 +48,7 @@ def test_a_trace_of_several_large_frames(tmp_path):
     )
 
 
+@pytest.mark.timeout(600)  # It reads some 15,000 files.
 def test_a_file_cut_at_any_byte_opens_up_to_its_last_whole_frame(whole, tmp_path):
     data, found = whole
     (path := tmp_path / "cut.hiptrace").write_bytes(data)
