@@ -71,6 +71,7 @@ static Stream *add_stream(const Call *call, void *handle, Device *device, uintpt
     stream->may_be_capturing = handle != NULL;
     stream_break_chain(stream);
     stream->announced_edition = stream->marker_count = 0;
+    stream->chained_count = 0;
     stream->epoch = call->epoch;
   }
   pthread_mutex_unlock(&table_lock);

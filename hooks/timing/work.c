@@ -19,10 +19,11 @@
 // so many, until the collector has had so long for it. If the proof then fails, those few go untimed.
 #define MAX_PROOFS 12
 #define MAX_TRUST_AHEAD_NS 50000000
-#define FIRST_CALIBRATING_MARKER 16
+// A call that takes longer may have lost its CPU, even on a platform whose calls are slow anyway.
 #define STALLED_CALL_NS 200000
 // A runtime's first launch pages in the code that follows its submission, so it returns tens of microseconds late.
 #define MAX_COLD_RETURN_NS 100000
+#define FIRST_CALIBRATING_MARKER 16
 
 bool work_open(Call *call, Work *work, void *passed_stream) {
   work->handle = stream_handle(call, passed_stream);
