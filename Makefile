@@ -16,7 +16,7 @@ setup: build/packages.done
 	@$(MAKE) --no-print-directory -j$(shell nproc) built
 
 # Compiled as pip would for an installed copy, or every start would be slower than a user's.
-built: build/hooks.done samples
+built: build/hooks.done build/pythons.done samples
 	@$(BIN)/python -m compileall -q hiptrace
 
 test: setup
@@ -74,7 +74,17 @@ build/hooks.done: build/venv.done $(wildcard setup.py hooks/* hooks/*/*)
 	@touch $@
 
 build/conda.done: | build/venv.done
-	$(BIN)/python samples/fetch_hip_6.py $(CURDIR)/build/conda
+	$(BIN)/python samples/fetch_conda.py $(CURDIR)/build/conda hip-runtime-amd=6.3.3
 	@touch $@
+
+# Stacks are tested on each of these interpreters, and on PyTorch's real operators. A t marks a free-threaded build.
+PYTHONS := 3.9 3.10 3.11 3.12 3.13 3.14 3.13t 3.14t
+PACKAGES_OF_3.10 := greenlet
+PACKAGES_OF_3.11 := greenlet
+PACKAGES_OF_3.13 := greenlet pytorch-cpu numpy
+
+build/pythons.done: | build/conda.done
+	$(foreach each,$(PYTHONS),$(BIN)/python samples/fetch_conda.py $(CURDIR)/build/python-$(each) \
+		'python $(each:t=).* $(if $(filter %t,$(each)),*t,*)' $(PACKAGES_OF_$(each)) &&) touch $@
 
 include samples/samples.mk

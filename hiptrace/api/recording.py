@@ -17,7 +17,7 @@ from hiptrace.analysis.stats.groups import group_stats, row_type
 from hiptrace.analysis.stats.summary import Summary, summarise
 from hiptrace.api import tables
 from hiptrace.formats.discover.load import open_source
-from hiptrace.report.groupings import GroupingName
+from hiptrace.report.groupings import ComparedBy, GroupingName
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Trace, no_progress
 from hiptrace.trace.piece import Piece
@@ -63,9 +63,14 @@ class Recording:
         return self._source.catalog.time_at(round(moment.timestamp() * 1e6) * 1000)
 
     def summary(
-        self, *, start_ns: int | None = None, end_ns: int | None = None, kernel: str | None = None
+        self,
+        *,
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        kernel: str | None = None,
+        under: str | None = None,
     ) -> Summary:
-        return summarise(self._source, Selection(start_ns, end_ns, kernel))
+        return summarise(self._source, Selection(start_ns, end_ns, kernel, under))
 
     def stats(
         self,
@@ -74,9 +79,10 @@ class Recording:
         start_ns: int | None = None,
         end_ns: int | None = None,
         kernel: str | None = None,
+        under: str | None = None,
     ) -> pa.Table:
-        """The table of `hiptrace stats --by`. kernel is a regular expression."""
-        rows = group_stats(self._source, by, Selection(start_ns, end_ns, kernel))
+        """The table of `hiptrace stats --by`. kernel and under are the expressions of --kernel and --in."""
+        rows = group_stats(self._source, by, Selection(start_ns, end_ns, kernel, under))
         return tables.stats_table(self._source.catalog, row_type(by), rows)
 
     def gaps(self) -> pa.Table:
@@ -91,9 +97,9 @@ class Recording:
         """What `hiptrace advise` finds, with the most time at stake first."""
         return advise(self._source).findings
 
-    def compare(self, after: Recording) -> Comparison:
+    def compare(self, after: Recording, by: ComparedBy = "kernel", *, under: str | None = None) -> Comparison:
         """What changed from this trace to a later one."""
-        return compare(self._source, after._source)
+        return compare(self._source, after._source, by, under)
 
 
 def open(paths: StrPath | Iterable[StrPath], *more: StrPath) -> Recording:

@@ -33,6 +33,7 @@ class Options:
     kernel: re.Pattern[str] | None = None
     """Kernels whose names do not match are counted, not timed."""
     timing: bool = True
+    stacks: bool = True
     paused: bool = False
     """Until the program calls hipProfilerStart or the like."""
     overhead_percent: float | None = None

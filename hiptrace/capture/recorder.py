@@ -90,6 +90,7 @@ class Recorder:
             self._note_end(traced, has_died=has_died)
         self._flush()
         self._symbolizer.apply_answers(lookup_wait_s)
+        self.builder.stack_table.amend_provisional(is_last=True)
         if self._symbolizer.is_behind:
             self.builder.note("The recording ended before all source lines and kernel resources were read.")
         self._symbolizer.close()
@@ -189,6 +190,7 @@ class Recorder:
         if self.flight and not any(traced.is_behind for traced in self.traced_processes.values()):
             self.flight.see_until(began_ns)
         self._symbolizer.apply_answers()
+        self.builder.stack_table.amend_provisional()
         with self._writing():
             if not self.failure:
                 self.builder.flush()

@@ -56,7 +56,7 @@ class TracedProcess:
         self._paused_ns = now_ns if header["paused"] else None
         self.is_armed = True
         if self.ring.has_joined and any(
-            header[name] for name in ("paused", "no_timing", "overhead_ppm", "filters")
+            header[name] for name in ("paused", "no_timing", "no_stacks", "overhead_ppm", "filters")
         ):
             self._builder.note(
                 f"Another hiptrace was recording process {self.pid} first, so its options applied."

@@ -6,10 +6,12 @@ from rich.console import Console
 from rich.text import Text
 
 from hiptrace.analysis.compare.changes import Comparison, KernelChange, Side, Verdict
+from hiptrace.analysis.compare.code import CodeChange
 from hiptrace.analysis.core.units import UNKNOWN, count, duration, percent
 from hiptrace.cli.documents import plain, write_json
 from hiptrace.cli.tables import line, show, table, width_of
 from hiptrace.report.caveats import INCOMPLETE, MODELLED
+from hiptrace.report.groupings import GROUPINGS
 
 
 def print_json(found: Comparison, regressions: list[str]) -> None:
@@ -19,16 +21,9 @@ def print_json(found: Comparison, regressions: list[str]) -> None:
 def print_text(found: Comparison, regressions: list[str], top: int | None) -> None:
     console = Console()
     width = width_of(console)
-    changed = [kernel for kernel in found.kernels if _is_changed(kernel)]
-    lines = _totals_table(found, width)
-    if changed:
-        header = ["Kernel", "Verdict", "Mean A", "Mean B", "Change", "Noise", "Calls", "Total"]
-        lines += [line(), *table(header, [_cells(kernel) for kernel in changed[:top]], width)]
-    if top and len(changed) > top:
-        lines.append(line(f"and {len(changed) - top:,} more (--top 0 lists all)", "dim"))
-    if any(kernel.verdict == Verdict.UNSURE for kernel in changed[:top]):
-        lines.append(line("unsure: too few launches were timed to tell change from noise.", "dim"))
-    lines += [line(), line(f"Unchanged within noise: {count(len(found.kernels) - len(changed), 'kernel')}.")]
+    lines = _totals_table(found, width) + (_kernel_lines if found.by == "kernel" else _code_lines)(
+        found, width, top
+    )
     for side, totals in (("A", found.before), ("B", found.after)):
         caveats = [MODELLED, *totals.notes] if totals.modelled else [*totals.notes]
         if not totals.complete:
@@ -37,6 +32,47 @@ def print_text(found: Comparison, regressions: list[str], top: int | None) -> No
             lines.append(line(f"{side} ran on {', '.join(totals.devices)}."))
         lines += [line(f"{side}: {text}", "yellow") for text in caveats]
     show(console, lines + [line(f"Regression: {text}.", "bold red") for text in regressions])
+
+
+def _kernel_lines(found: Comparison, width: int | None, top: int | None) -> list[Text]:
+    changed = [kernel for kernel in found.kernels if _is_changed(kernel)]
+    lines = []
+    if changed:
+        header = ["Kernel", "Verdict", "Mean A", "Mean B", "Change", "Noise", "Calls", "Total"]
+        lines += [line(), *table(header, [_cells(kernel) for kernel in changed[:top]], width)]
+    if top and len(changed) > top:
+        lines.append(line(f"and {len(changed) - top:,} more (--top 0 lists all)", "dim"))
+    if any(kernel.verdict == Verdict.UNSURE for kernel in changed[:top]):
+        lines.append(line("unsure: too few launches were timed to tell change from noise.", "dim"))
+    return [
+        *lines,
+        line(),
+        line(f"Unchanged within noise: {count(len(found.kernels) - len(changed), 'kernel')}."),
+    ]
+
+
+def _code_lines(found: Comparison, width: int | None, top: int | None) -> list[Text]:
+    header = [GROUPINGS[found.by].title, "Total A", "Total B", "Change", "Launches", "Total", "Self"]
+    lines = [line(), *table(header, [_code_cells(each) for each in found.code[:top]], width)]
+    if top and len(found.code) > top:
+        lines.append(line(f"and {len(found.code) - top:,} more (--top 0 lists all)", "dim"))
+    return [*lines, line(), line(f"Chance moves the total of all kernels by {duration(found.noise_ns)}.")]
+
+
+def _code_cells(change: CodeChange) -> list[str]:
+    sides = change.before, change.after
+    is_estimate = any(side and side.estimated for side in sides)
+    return [
+        change.name,
+        *(duration(side.total_ns if side else None) for side in sides),
+        _change(*(side.total_ns if side else 0 for side in sides)),
+        "->".join(dict.fromkeys(count(side.launches if side else 0) for side in sides)),
+        *(_difference(each, is_estimate) for each in (change.delta_ns, change.self_delta_ns)),
+    ]
+
+
+def _difference(delta_ns: int, is_estimate: bool) -> str:
+    return f"{'~' if is_estimate else ''}{'+' if delta_ns > 0 else ''}{duration(delta_ns)}"
 
 
 def _is_changed(kernel: KernelChange) -> bool:
@@ -74,5 +110,5 @@ def _cells(kernel: KernelChange) -> list[str]:
         UNKNOWN if kernel.change is None else f"{kernel.change:+.1%}",
         percent(kernel.noise),
         "->".join(dict.fromkeys(count(_calls(side)) for side in sides)),
-        f"{'~' if is_estimate else ''}{'+' if kernel.delta_ns > 0 else ''}{duration(kernel.delta_ns)}",
+        _difference(kernel.delta_ns, is_estimate),
     ]

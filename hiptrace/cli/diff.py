@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import click
 
-from hiptrace.cli.inputs import FILE, open_files
+from hiptrace.cli.inputs import FILE, open_files, under_option
+from hiptrace.report.groupings import ComparedBy
 from hiptrace.trace.errors import HiptraceError
 
 
@@ -23,6 +25,10 @@ def _percent(ctx: click.Context, option: click.Parameter, text: str | None) -> f
 @click.argument("before", metavar="A", type=FILE)
 @click.argument("after", metavar="B", type=FILE)
 @click.option(
+    "--by", type=click.Choice(get_args(ComparedBy)), default="kernel", help="What each row compares."
+)
+@under_option
+@click.option(
     "--fail-above",
     metavar="PERCENT",
     callback=_percent,
@@ -32,17 +38,20 @@ def _percent(ctx: click.Context, option: click.Parameter, text: str | None) -> f
     "--top", metavar="N", type=click.IntRange(0), default=20, help="Rows to show in text, or 0 for all."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(before: Path, after: Path, fail_above: float | None, top: int, as_json: bool) -> None:
+def command(
+    before: Path, after: Path, by: str, under: str | None, fail_above: float | None, top: int, as_json: bool
+) -> None:
     """\b
       hiptrace diff before.hiptrace after.hiptrace
+      hiptrace diff before.hiptrace after.hiptrace --by line
       hiptrace diff main/ branch/ --fail-above 5
 
-    Compare the kernels of trace B with those of trace A. Each is a file or a folder.
+    Compare the GPU time of trace B with that of trace A. Each is a file or a folder.
     """
     from hiptrace.analysis.compare.changes import compare
     from hiptrace.cli import comparison
 
-    found = compare(open_files([before]), open_files([after]))
+    found = compare(open_files([before]), open_files([after]), by, under)
     if fail_above is not None:
         for path, totals in ((before, found.before), (after, found.after)):
             if not totals.kernel_ns:

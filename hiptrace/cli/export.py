@@ -10,7 +10,6 @@ import click
 
 from hiptrace.cli.inputs import FILE, files_argument, open_files, progress_bar, window_options
 from hiptrace.cli.quantities import Moment, resolve_window
-from hiptrace.trace.errors import HiptraceError
 
 
 @click.command("export")
@@ -37,9 +36,7 @@ def command(
     from hiptrace.cli.tables import printable
     from hiptrace.formats.export.files import check_target, export
 
-    check_target(output, force=force)
-    if output.resolve() in {file.resolve() for file in files}:
-        raise HiptraceError(f"{output} is also an input. Choose another name.")
+    check_target(output, force=force, inputs=files)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
             # Unwinding removes the unfinished file.

@@ -53,6 +53,7 @@ def _finding_lines(number: int, finding: Finding, width: int | None) -> Iterator
         "At stake": f"{stake} ({percent(finding.share)})",
         "Evidence": finding.evidence,
         "Source": finding.site,
+        "Callers": finding.callers,
         "Remedy": finding.remedy,
         "Example": f"--from {finding.start_ns // 1000}us --to {-(-finding.end_ns // 1000)}us",
     }

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from hiptrace.analysis.core.units import count, duration, percent
 from hiptrace.analysis.idle.gaps import Idle
+from hiptrace.analysis.idle.samples import HostActivity
 from hiptrace.cli.tables import line, table
 from hiptrace.report.clock import TimeSpeller
 
@@ -29,6 +30,13 @@ def idle_table(causes: Sequence[Idle], span_ns: int, width: int | None, when: Ti
         return []
     header = ["Idle because of", "Share", "Total", "Gaps", "Longest", "At"]
     return [*table(header, rows, width), line(f"Mostly: {causes[0].cause.meaning}", "dim")]
+
+
+def activity_table(activities: Sequence[HostActivity], span_ns: int, width: int | None) -> list[Text]:
+    rows = [
+        [each.name, percent(each.total_ns / span_ns), f"~{duration(each.total_ns)}"] for each in activities
+    ]
+    return table(["Host work (sampled)", "Share", "Total"], rows, width)
 
 
 def idle_record(idle: Idle) -> dict[str, Any]:

@@ -36,6 +36,12 @@ def window_options[Command: Callable[..., Any]](command: Command) -> Command:
     return start(end(command))
 
 
+under_option = click.option(
+    "--in",
+    "under",
+    metavar="REGEX",
+    help="Only what runs under a frame, operator or range with this.",
+)
 wall_clock_option = click.option(
     "--wall-clock", is_flag=True, help="Show points in time as the time of day, not from the trace's start."
 )

@@ -93,6 +93,7 @@ def recording_options(command: Callable[..., None]) -> Callable[..., None]:
         "--kernel", callback=_pattern, metavar="REGEX", help="Time these kernels; count the others."
     )
     @click.option("--no-timing", "timing", flag_value=False, default=True, help="Count launches; time none.")
+    @click.option("--no-stacks", "stacks", flag_value=False, default=True, help="Record no call stacks.")
     @click.option(
         "--overhead",
         "overhead_percent",

@@ -11,12 +11,13 @@ from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.analysis.core.units import duration
 from hiptrace.analysis.idle.gaps import Idle, idle_by_gpu, merged_idle
 from hiptrace.analysis.stats import groups
+from hiptrace.analysis.stats.code import SiteStats
 from hiptrace.analysis.stats.figures import KernelStats, labels
 from hiptrace.analysis.stats.gathering import is_all_timed
 from hiptrace.analysis.stats.groups import ShapeStats, row_type
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.cli.documents import plain, write_csv, write_json
-from hiptrace.cli.idle import idle_record, idle_table
+from hiptrace.cli.idle import activity_table, idle_record, idle_table
 from hiptrace.cli.inputs import progress_bar
 from hiptrace.cli.summary import (
     SPREAD,
@@ -27,6 +28,7 @@ from hiptrace.cli.summary import (
     stats_table,
     summary_lines,
     trace_caveats,
+    with_callers,
 )
 from hiptrace.cli.tables import line, show, width_of
 from hiptrace.report import caveats
@@ -72,10 +74,12 @@ def grouped(source: Source, by: str, selection: Selection, form: str, top: int |
         spread = (
             {name: _PERCENTILES[name] for name in ("Median", "P99")} if grouping.columns else _PERCENTILES
         )
-        more = spread | own_columns(by)
+        more = (spread if grouping.has_percentiles else {}) | own_columns(by)
         names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [row.name for row in rows]
         if by == "shape":
             names = [f"{row.shape} {row.name}" for row in cast(list[ShapeStats], rows)]
+        if by == "site":
+            names = [with_callers(row.name, row.callers) for row in cast(list[SiteStats], rows)]
         lines = stats_table(title, names, rows, more, width_of(console), top)
         lines = lines if rows else [line(_nothing(grouping.subject, selection))]
         lines += [line(text, "yellow") for text in caveats.of_percentiles(percentile_error)]
@@ -84,7 +88,7 @@ def grouped(source: Source, by: str, selection: Selection, form: str, top: int |
 
 def idle(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
     with progress_bar("Reading") as progress:
-        idle_of = idle_by_gpu(source, selection, progress)
+        idle_of, activities = idle_by_gpu(source, selection, progress)
     # A window keeps the totals to the events whose gaps are known.
     is_trimmed = source.kept_from_ns and selection == EVERYTHING
     found = summarise(source, Selection(from_ns=0) if is_trimmed else selection)
@@ -92,11 +96,11 @@ def idle(source: Source, selection: Selection, form: str, top: int | None, when:
     if form == "text":
         console, causes = Console(), merged_idle(each for parts in idle_of.values() for each in parts)
         lines = [*device_lines(devices, top)] or [line(_nothing("timed GPU work", selection))]
+        span_ns, width = sum(each.span_ns for each in devices), width_of(console)
         if causes:
-            lines += [
-                line(),
-                *idle_table(causes, sum(each.span_ns for each in devices), width_of(console), when),
-            ]
+            lines += [line(), *idle_table(causes, span_ns, width, when)]
+        if activities:
+            lines += [line(), *activity_table(activities[:top], span_ns, width)]
         show(console, lines + trace_caveats(trace, is_complete=found.complete))
         return
     records = [[idle_record(each) for each in idle_of.get(device.device, [])] for device in devices]
@@ -104,7 +108,8 @@ def idle(source: Source, selection: Selection, form: str, top: int | None, when:
     if form == "json":
         rows = [plain(device) | {"idle": causes} for device, causes in pairs]
         notes = [note.text for note in trace.notes]
-        write_json({"by": "idle", "modelled": trace.modelled, "devices": rows, "notes": notes})
+        sampled = {"host_work": [{"name": each.name, "total_ns": each.total_ns} for each in activities]}
+        write_json({"by": "idle", "modelled": trace.modelled, "devices": rows, **sampled, "notes": notes})
     else:
         extra = {"modelled": trace.modelled}
         rows = [each | extra | {"device": device.label} for device, causes in pairs for each in causes]
@@ -112,4 +117,5 @@ def idle(source: Source, selection: Selection, form: str, top: int | None, when:
 
 
 def _nothing(what: str, selection: Selection) -> str:
-    return f"The trace has no {what}{'' if selection == EVERYTHING else ' within --from, --to and --kernel'}."
+    within = "" if selection == EVERYTHING else " within --from, --to, --kernel and --in"
+    return f"The trace has no {what}{within}."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hiptrace.cli.inputs import files_argument, open_files, wall_clock_option, window_options
+from hiptrace.cli.inputs import files_argument, open_files, under_option, wall_clock_option, window_options
 from hiptrace.cli.quantities import Moment, resolve_window
 from hiptrace.report.groupings import GROUPINGS
 
@@ -22,6 +22,7 @@ from hiptrace.report.groupings import GROUPINGS
 @click.option(
     "--kernel", metavar="REGEX", help="Only kernels with this in their short, full or mangled name."
 )
+@under_option
 @click.option(
     "--top",
     metavar="N",
@@ -37,6 +38,7 @@ def command(
     start: Moment | None,
     end: Moment | None,
     kernel: str | None,
+    under: str | None,
     top: int | None,
     wall_clock: bool,
     as_json: bool,
@@ -45,6 +47,7 @@ def command(
     """\b
       hiptrace stats app.hiptrace
       hiptrace stats out/ --by range --from 2s --to 3s
+      hiptrace stats app.hiptrace --by line --in Attention
       hiptrace stats app.hiptrace --by idle
 
     Show where the time went. Several files, or a folder, are read as one timeline.
@@ -53,13 +56,15 @@ def command(
         raise click.UsageError("Choose one of --json and --csv.")
     if kernel is not None and by in ("copy", "idle"):
         raise click.UsageError(f"--kernel does not apply to --by {by}. Leave one of them out.")
+    if under is not None and by == "idle":
+        raise click.UsageError("--in does not apply to --by idle. Leave one of them out.")
 
     from hiptrace.analysis.core.selection import Selection
     from hiptrace.cli import reports
     from hiptrace.report.clock import time_speller
 
     source = open_files(files)
-    selection = Selection(*resolve_window(source.catalog, start, end), kernel)
+    selection = Selection(*resolve_window(source.catalog, start, end), kernel, under)
     when = time_speller(source.catalog, wall_clock=wall_clock)
     form = "json" if as_json else "csv" if as_csv else "text"
     top = reports.TOP_ROWS if top is None and form == "text" else top or None

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from hiptrace.analysis.core.units import count, duration, percent, size
 from hiptrace.analysis.stats.calls import CopyStats
+from hiptrace.analysis.stats.code import CodeStats
 from hiptrace.analysis.stats.figures import Stats, labels
 from hiptrace.analysis.stats.summary import Accounts, Summary, Unfinished
 from hiptrace.analysis.stats.usage import DeviceTime
@@ -32,6 +33,10 @@ SPREAD: Columns = {
 
 def own_columns(by: str) -> Columns:
     return {column.title: column.text for column in GROUPINGS[by].columns}
+
+
+def with_callers(site: str, callers: str) -> str:
+    return f"{site} < {callers}" if callers else site
 
 
 def accounts_line(accounts: Accounts) -> str:
@@ -66,7 +71,9 @@ def stats_table(
     lines = table([title, *columns], cells, width)
     if rest:
         total, calls = duration(sum(row.total_ns for row in rest)), sum(row.calls for row in rest)
-        text = f"and {len(rest):,} more: {total} in {count(calls, 'call')} (stats --top 0 lists all)"
+        # Rows that count the same work do not add up.
+        sums = "" if isinstance(rest[0], CodeStats) else f": {total} in {count(calls, 'call')}"
+        text = f"and {len(rest):,} more{sums} (stats --top 0 lists all)"
         lines.append(line(text, "dim"))
     if is_estimated:
         lines.append(line("~ is an estimate from the timed sample. Error is its 95% bound.", "dim"))
@@ -149,7 +156,7 @@ def _activity(summary: Summary) -> Iterator[str]:
 
 
 def _unfinished(each: Unfinished, when: TimeSpeller) -> str:
-    site = f" from {each.site}" if each.site else ""
+    site = f" from {with_callers(each.site, each.callers)}" if each.site else ""
     behind = f", with {count(each.behind)} more behind it" if each.behind else ""
     return f"  {each.name} on {each.where}, called at {when(each.start_ns)}{site}{behind}"
 
@@ -158,7 +165,7 @@ def _trouble(summary: Summary, when: TimeSpeller) -> Iterator[str]:
     failures = [
         f"  {each.error}: {count(each.calls)} {each.call}"
         + (f" of {each.kernel}" if each.kernel else "")
-        + (f" from {each.site}" if each.site else "")
+        + (f" from {with_callers(each.site, each.callers)}" if each.site else "")
         for each in summary.failures
     ]
     for title, texts in (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hiptrace.analysis.core import naming, units
+from hiptrace.analysis.core import naming, stacks, units
 from hiptrace.analysis.core.columns import GPU_KINDS
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.analysis.stats.occupancy import occupancy_of_op
@@ -34,6 +34,7 @@ _KINDS = {
     Kind.LOAD: "code loading",
     Kind.RANGE: "range",
     Kind.MARK: "mark",
+    Kind.SAMPLE: "sample",
 }
 _METHODS = {
     Method.BOUND: "an event bound to it",
@@ -147,7 +148,7 @@ def _describe_gap(document: Document, pick: Pick) -> Description:
     call, work = trace.ops[trace.events.op[[blamed, following]]]
     if call["api"] != NONE and call["thread"] != NONE:
         fields.append(Field("Call", trace.names[call["api"]].short, True, is_long=True, row=int(blamed)))
-    if site := naming.site_label(trace, call["site"]):
+    if site := stacks.line_of(trace, call):
         fields.append(Field("Source", site, is_long=True, is_copyable=True))
     fields.append(
         Field("Next work", naming.name_of(trace, work["name"]).short, is_long=True, row=int(following))
@@ -258,11 +259,17 @@ def _origin(trace: Trace, row: int, op: Any) -> Iterator[Field]:
         yield Field("Stream", naming.stream_label(trace, op["stream"]).removeprefix("stream "))
     if op["api"] not in (NONE, op["name"]):
         yield Field("Call", trace.names[op["api"]].short)
-    site = op["site"]
+    origin = op
     if parent != NONE:
         outer = trace.ops[trace.events.op[parent]]
         label = _parent_label(op, outer)
         yield Field(label, naming.name_of(trace, outer["name"]).short, row=parent)
-        site = outer["site"] if site == NONE else site
-    if site != NONE:
-        yield Field("Source", naming.site_label(trace, site), is_brief=True, is_long=True, is_copyable=True)
+        origin = op if stacks.line_of(trace, op) else outer
+    if site := stacks.line_of(trace, origin):
+        yield Field("Source", site, is_brief=True, is_long=True, is_copyable=True)
+    if callers := stacks.callers_of(trace, origin):
+        yield Field("Callers", callers, is_long=True, is_copyable=True)
+    if operator := stacks.operator_in(trace, stacks.stack_of(trace, origin)):
+        yield Field("Operator", operator.function, is_brief=True)
+    if op["kind"] == Kind.SAMPLE:
+        yield Field("Seen in", stacks.activity_of(trace, op), is_brief=True, is_long=True)

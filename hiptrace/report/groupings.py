@@ -8,7 +8,10 @@ from typing import Any, Literal
 
 from hiptrace.analysis.core import units
 
-GroupingName = Literal["kernel", "call", "copy", "range", "site", "stream", "process", "shape"]
+GroupingName = Literal[
+    "kernel", "call", "copy", "range", "site", "line", "function", "operator", "stream", "process", "shape"
+]
+ComparedBy = Literal["kernel", "site", "line", "function", "operator"]
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class Grouping:
     columns: tuple[Column, ...] = ()
     """Those beyond the counts and times that every table has."""
     is_host_time: bool = False
+    has_percentiles: bool = True
     has_names: bool = False
     """Its rows are named as slices are, and so can be searched for."""
 
 
+_SELF = (Column("Self", "self_ns", units.duration),)
 GROUPINGS: dict[str, Grouping] = {
     "kernel": Grouping("Kernel", "kernel", has_names=True),
     "call": Grouping("Call", "call", is_host_time=True, has_names=True),
@@ -53,6 +58,9 @@ GROUPINGS: dict[str, Grouping] = {
         has_names=True,
     ),
     "site": Grouping("Call site", "GPU work"),
+    "line": Grouping("Line", "GPU work", _SELF, has_percentiles=False),
+    "function": Grouping("Function", "GPU work", _SELF, has_percentiles=False),
+    "operator": Grouping("Operator", "GPU work", _SELF, has_percentiles=False),
     "stream": Grouping("Stream", "GPU work"),
     "process": Grouping("Process", "GPU work"),
     "shape": Grouping(

@@ -6,13 +6,16 @@ import contextlib
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from hiptrace.symbols.image import CorruptError, ElfImage, cached_by_file, open_elf, text_at
 from hiptrace.symbols.names import function_name
-from hiptrace.trace.catalog import Site
+from hiptrace.symbols.operators import Operators
+from hiptrace.symbols.owners import is_launch_wrapper, owner_of_function
+from hiptrace.trace.catalog import Owner, Site, SiteKind
 
 if TYPE_CHECKING:
     from hiptrace.symbols.dwarf import DebugInfo, Frame
@@ -22,32 +25,33 @@ TIME_LIMIT_S = 10.0
 
 _DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
 _BUILD_ID_OFFSET = 16
-_RUNTIME_HEADER = re.compile(r"/include/hip/|/cuda(?:_runtime\w*)?\.h$|/crt/\w+\.h$|\.stub\.c$")
-_STUB = re.compile(r"__device_stub_")
 _NVCC_STUB = re.compile(r"__device_stub__Z[NL\d]|__wrapper__device_stub_")
 
 
 class _Binary:
     def __init__(self, data: memoryview) -> None:
         self._image = ElfImage(data)
+        self._operators = Operators(self._image)
 
-    def site(self, binary: str, return_address: int, deadline_s: float) -> Site:
+    def sites(self, place: Site, deadline_s: float) -> list[Site]:
         # The instruction after a call may belong to the next line, or to the next function.
-        address = return_address - 1
+        address = place.offset - 1
         frames: list[Frame] = []
         with contextlib.suppress(Exception):  # See DebugInfo.
-            if time.monotonic() < deadline_s and self._debug_info:
+            # No one edits a framework, whose lines would take seconds to read.
+            if place.owner != Owner.FRAMEWORK and time.monotonic() < deadline_s and self._debug_info:
                 frames = _without_wrappers(self._debug_info.frames(address, deadline_s))
         symbol = next((name for _, name in self._image.symbols.covering(address)), "")
-        if not frames:
-            return Site(binary, return_address, function_name(symbol))
-        frame = frames[-1]
-        # For a function that is not exported, gcc's entry has the bare name, and the symbol has it all.
-        function = frame.function if len(frames) > 1 or frame.function.startswith("_Z") else symbol
-        file = PurePosixPath(frame.file).name if 0 < frame.line < 1 << 31 else ""
-        return Site(
-            binary, return_address, function_name(function or frame.function), file, frame.line if file else 0
-        )
+        found = []
+        for depth, frame in enumerate(frames):
+            # For a function that is not exported, gcc's entry has the bare name, and the symbol has it all.
+            function = (
+                frame.function if depth or frame.function.startswith("_Z") else symbol or frame.function
+            )
+            found.append(_site(place, function, frame.file if 0 < frame.line < 1 << 31 else "", frame.line))
+        operator = self._operators.name_of(symbol)
+        operators = [Site.named(operator, SiteKind.OPERATOR)] if operator else []
+        return operators + (found or [_site(place, symbol)])
 
     @cached_property
     def _debug_info(self) -> DebugInfo | None:
@@ -64,17 +68,25 @@ class _Binary:
 _open_binary = cached_by_file(_Binary)
 
 
-def resolve(path: Path, return_addresses: Sequence[int]) -> list[Site]:
-    """One site for each link-time return address, with as much as the file tells. Never raises."""
+def resolve(path: Path, return_addresses: Sequence[int], owner: Owner = Owner.USER) -> list[list[Site]]:
+    """For each link-time return address: its operator if any, its function, and each one inlined there.
+
+    They have as much as the file tells. Never raises.
+    """
     deadline_s = time.monotonic() + TIME_LIMIT_S
+    places = {address: Site(path.name, address, owner=owner.value) for address in sorted(return_addresses)}
     try:
-        binary = _open_binary(debug_file(path) or path)
-        sites = {
-            address: binary.site(path.name, address, deadline_s) for address in sorted(set(return_addresses))
-        }
+        binary = _open_binary((owner != Owner.FRAMEWORK and debug_file(path)) or path)
+        sites = {address: binary.sites(place, deadline_s) for address, place in places.items()}
     except (OSError, CorruptError):
-        return [Site(path.name, address) for address in return_addresses]
+        return [[places[address]] for address in return_addresses]
     return [sites[address] for address in return_addresses]
+
+
+def _site(place: Site, symbol: str, path: str = "", line: int = 0) -> Site:
+    owner = max(place.owner, owner_of_function(symbol, path).value)
+    file = PurePosixPath(path).name
+    return replace(place, function=function_name(symbol), file=file, line=line if file else 0, owner=owner)
 
 
 def _build_id(path: Path) -> str:
@@ -101,9 +113,7 @@ def debug_file(path: Path) -> Path | None:
 def _without_wrappers(frames: list[Frame]) -> list[Frame]:
     """Drops what the compiler and the runtime's headers put between the user's line and the call."""
     kept = len(frames)
-    while kept > 1 and (
-        _STUB.search(frames[kept - 1].function) or _RUNTIME_HEADER.search(frames[kept - 1].file)
-    ):
+    while kept > 1 and is_launch_wrapper(frames[kept - 1].function, frames[kept - 1].file):
         kept -= 1
     # nvcc calls its stub from a host function that has the kernel's own name and line.
     if 1 < kept < len(frames) and _NVCC_STUB.search(frames[kept].function):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -86,19 +88,63 @@ class Name:
         return cls(text, text, text)
 
 
+class SiteKind(IntEnum):
+    NATIVE = 0
+    PYTHON = 1
+    OPERATOR = 2
+    """One of PyTorch's, which stands as a frame above those that run it."""
+    REMARK = 3
+    """It stands for no code, and says for instance that frames were left out."""
+
+
+class Owner(IntEnum):
+    USER = 0
+    PACKAGE = 1
+    """An installed package, or a vendor's library."""
+    FRAMEWORK = 2
+    """What every program goes through: a standard library, the GPU's runtime, or PyTorch itself."""
+
+
 @dataclass(frozen=True, slots=True)
 class Site:
-    """The code that made a call. Only the base name of the binary is kept."""
+    """A place in code. It has only a binary's base name, and a Python file's path within its package."""
 
     binary: str
     offset: int
     function: str = ""
     file: str = ""
     line: int = 0
+    kind: int = SiteKind.NATIVE.value
+    owner: int = Owner.USER.value
+    inputs: str = ""
+    """Of an imported operator: its input shapes and types, as a JSON object."""
+
+    @classmethod
+    def named(cls, name: str, kind: SiteKind, inputs: str = "") -> Site:
+        return cls("", 0, name, kind=kind.value, owner=Owner.FRAMEWORK.value, inputs=inputs)
 
     def __str__(self) -> str:
+        if not self.file and self.kind != SiteKind.NATIVE:
+            return self.function
         place = f"{self.file}:{self.line}" if self.file else f"{self.binary}+{self.offset:#x}"
         return f"{self.function} ({place})" if self.function else place
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    packed_frames: bytes
+    """Sites as 32-bit numbers. A trace can have millions, which as objects would be slow to load."""
+    site: int = NONE
+    """The user's own line among them, or else the best that stands in for it."""
+
+    @classmethod
+    def of(cls, frames: Iterable[int], site: int) -> Stack:
+        return cls(array("i", frames).tobytes(), site)
+
+    @property
+    def frames(self) -> list[int]:
+        """The outermost first."""
+        return array("i", self.packed_frames).tolist()
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +247,7 @@ class Catalog:
     names: Rows[Name] = field(default_factory=Rows)
     """No two are equal, so grouping by index is grouping by name."""
     sites: Rows[Site] = field(default_factory=Rows)
+    stacks: Rows[Stack] = field(default_factory=Rows)
     resources: Rows[Resources] = field(default_factory=Rows)
     holes: Rows[Hole] = field(default_factory=Rows)
     clocks: Rows[Clock] = field(default_factory=Rows)
@@ -233,6 +280,7 @@ ROW_TYPES: dict[str, Any] = {
     "streams": Stream,
     "names": Name,
     "sites": Site,
+    "stacks": Stack,
     "resources": Resources,
     "holes": Hole,
     "clocks": Clock,
@@ -246,6 +294,7 @@ REFERENCES = {
     "device": "devices",
     "stream": "streams",
     "site": "sites",
+    "stack": "stacks",
     "name": "names",
     "api": "names",
     "error": "names",

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # A recording writes its header long before Arrow has been im
     import pyarrow as pa
 
 MAGIC = b"HIPTRACE"
-VERSION = 2
+VERSION = 3
 HEADER = struct.Struct("<8sIqQ")  # magic, version, origin_unix_ns, offset of the latest checkpoint
 VERSION_1_HEADER_BYTES = 20  # It has no checkpoints.
 FRAME = struct.Struct("<12sIIII")  # table, rows, packed bytes, unpacked bytes, checksum

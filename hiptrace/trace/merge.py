@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, TIME_FIELDS, reference_fields
+from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, TIME_FIELDS, Stack, reference_fields
 from hiptrace.trace.model import OP, OP_REFERENCES, Events, Trace, blank_ops
 
 _HASH_FACTORS = np.random.default_rng().integers(2**63, size=OP.itemsize // 4, dtype=np.uint64) * 2 + 1
@@ -64,6 +64,14 @@ class Whole:
         return indexes
 
 
+def moved_stacks(stacks: Iterable[Stack], new_sites: NDArray[np.int32]) -> list[Stack]:
+    """new_sites ends in NONE."""
+    return [
+        Stack(new_sites.take(np.frombuffer(each.packed_frames, "<i4")).tobytes(), int(new_sites[each.site]))
+        for each in stacks
+    ]
+
+
 def _is_another(table: str, old: Any, new: Any) -> bool:
     """A flight recording reuses the rows of threads and streams, whose events a live reader still has."""
     return table in ("threads", "streams") and dataclasses.replace(old, name=new.name) != new
@@ -76,7 +84,7 @@ class Placement:
         self.whole, self._part = whole, part
         self.shift_ns = part.origin_unix_ns - whole.trace.origin_unix_ns if part.origin_unix_ns else 0
         # A site of a growing part may yet be resolved, so it cannot share a row.
-        self._shared = {"names", "resources", "notes"} | (set() if is_growing else {"sites"})
+        self._shared = {"names", "resources", "notes"} | (set() if is_growing else {"sites", "stacks"})
         self._indexes = {table: np.array([NONE], np.int32) for table in ROW_TYPES}
         """Each ends in NONE, so that NONE maps to itself."""
         self.catch_up()
@@ -109,6 +117,9 @@ class Placement:
         return ops
 
     def _moved_rows(self, table: str, rows: list[Any]) -> list[Any]:
+        if table == "stacks" and rows:
+            sites = self._indexes["sites"]
+            return rows if (sites[:-1] == np.arange(len(sites) - 1)).all() else moved_stacks(rows, sites)
         references, times = reference_fields(table) if rows else [], TIME_FIELDS.get(table, ())
         if not references and not times:
             return rows

@@ -48,6 +48,8 @@ class Kind(IntEnum):
     MARK = 10
     CALL = 11
     """Any other runtime call. The parent of one that records an event is the work that it stands behind."""
+    SAMPLE = 12
+    """No call: while the GPU idled, the thread was seen in this stack, which stands for the interval."""
 
 
 def is_gpu_work(kind: NDArray[Any]) -> NDArray[np.bool_]:
@@ -109,6 +111,7 @@ COPY_NAMES = {
     Direction.HOST_TO_HOST: "Memcpy HtoH",
 }
 FILL_NAME = "Memset"
+SAMPLE_NAME = "(stack sample)"
 HOST_FUNCTION_NAME = "(host function)"
 """A CALL the other way: the runtime ran a function of the program's, while its stream stood still."""
 IMPLIED_FREE_NAME = "(implied free)"
@@ -127,7 +130,8 @@ OP = np.dtype(
         ("thread", "i4"),  # NONE for GPU work with no call of its own: its call interval is not valid
         ("device", "i4"),
         ("stream", "i4"),
-        ("site", "i4"),
+        ("site", "i4"),  # the direct caller; NONE where a runtime in between makes the call, as on NVIDIA
+        ("stack", "i4"),
         ("grid_x", "u4"),  # blocks, never work-items; 0 where unknown
         ("grid_y", "u4"),
         ("grid_z", "u4"),
@@ -145,10 +149,11 @@ OP_REFERENCES = [column for column in OP_COLUMNS if column in REFERENCES]
 
 
 def ops_from(columns: Mapping[str, Any], first_op: int = 0) -> NDArray[np.void]:
-    """From a file's columns. Release 0.1.0 wrote no stratum, and gave each one an op of its own."""
+    """From a file's columns. Format 1 has no stratum, and gives each one an op of its own."""
     ops = blank_ops(len(columns["kind"]))
+    with_defaults = {"stratum": first_op + np.arange(len(ops)), "stack": NONE, **columns}
     for name in OP_COLUMNS:
-        ops[name] = columns.get(name, first_op + np.arange(len(ops))) if name == "stratum" else columns[name]
+        ops[name] = with_defaults[name]
     return ops
 
 
@@ -227,6 +232,11 @@ class Trace(Catalog):
     def column(self, name: str) -> NDArray[Any]:
         """A column of the ops, spread over the events."""
         return np.ascontiguousarray(self.ops[name]).take(self.events.op)
+
+    def user_sites(self, ops: NDArray[np.void]) -> NDArray[np.int32]:
+        """For each op, the user's own line in its stack or, with no stack, its direct caller."""
+        of_stack = np.array([*(stack.site for stack in self.stacks), NONE], np.int32)
+        return np.where(ops["stack"] == NONE, ops["site"], of_stack[ops["stack"]])
 
     def gpu_of_ops(self, first_op: int = 0) -> NDArray[np.int32]:
         """As the device column, but with one device for a GPU that several processes share."""

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Catalog, reference_fields
 from hiptrace.trace.model import OP_REFERENCES, Direction, HostMemory, Kind
 
+_TYPES: dict[str, set[type]] = {"str": {str}, "bytes": {bytes}}
+
 
 def check_indexes(indexes: NDArray[Any] | Sequence[int], lowest: int, count: int) -> None:
     if len(indexes) and (np.min(indexes) < lowest or np.max(indexes) >= count):
@@ -20,7 +22,7 @@ def check_indexes(indexes: NDArray[Any] | Sequence[int], lowest: int, count: int
 
 def check_types(table: str, columns: Mapping[str, Sequence[Any]]) -> None:
     for each in dataclasses.fields(ROW_TYPES[table]):
-        if not set(map(type, columns.get(each.name, []))) <= ({str} if each.type == "str" else {int, bool}):
+        if not set(map(type, columns.get(each.name, []))) <= _TYPES.get(str(each.type), {int, bool}):
             raise ValueError(f"its {table} have a {each.name} of the wrong type")
 
 
@@ -32,6 +34,11 @@ def check_rows(catalog: Catalog, table: str, rows: Sequence[Any]) -> None:
             raise ValueError(f"one of its {table} has a {each.name} that is out of range")
     for name in reference_fields(table):
         check_indexes([getattr(row, name) for row in rows], NONE, len(getattr(catalog, REFERENCES[name])))
+    if table == "stacks":
+        if any(len(stack.packed_frames) % 4 for stack in rows):
+            raise ValueError("one of its stacks is cut short")
+        frames = np.frombuffer(b"".join(stack.packed_frames for stack in rows), "<i4")
+        check_indexes(frames, 0, len(catalog.sites))
 
 
 def check_ops(catalog: Catalog, ops: NDArray[np.void]) -> None:

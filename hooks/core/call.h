@@ -37,7 +37,7 @@ typedef struct {
 // Queries that follow each other so closely that they count as one call: see handlers/polls.c.
 typedef struct {
   Hook *hook;  // NULL if there are none
-  void *site;
+  uint32_t stack;
   Word awaited;  // the stream or event of the first
   Event event;
   uint64_t ticket;
@@ -57,6 +57,8 @@ typedef struct {
   uint64_t run_start_ticks, run_inside_ticks, run_sent_ticks;
 } Watch;
 
+typedef struct Stacks Stacks;
+
 typedef struct {
   const Visit *visit;  // Calls inside a handled one pass straight through, so that they count once.
   bool is_ours;
@@ -70,6 +72,8 @@ typedef struct {
     uint64_t tag;
     uint32_t graph_slot, question_count, copy_question_count, promise_count, piece_count;
   } activity;
+  Stacks *stacks;            // what it keeps to recognise its own
+  const char *python_state;  // NULL if its last call had no Python frames
   Watch watch;
   Poll poll;
   long preemption_count;
@@ -85,7 +89,9 @@ struct Call {
   const Entry *entry;
   Runtime *runtime;
   Thread *thread;
+  const Word *caller;  // the slot of its return address, or NULL if it is to have no stack
   void *site;
+  uint32_t stack;      // its id, once that has been found
   uint16_t epoch;
   bool is_recorded;
   int64_t start_ns, end_ns;

@@ -1,7 +1,6 @@
 #include "names.h"
 
 #include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,7 +21,7 @@ static struct {
   _Atomic uint64_t key, value;  // value: generation, epoch and id
 } cache[1 << CACHE_BITS];
 static _Atomic uint32_t next_id = FIRST_ID;
-static _Atomic uint16_t generation;
+_Atomic uint16_t names_generation;
 
 typedef struct Registration {
   struct Registration *next;
@@ -34,23 +33,19 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 char *(*_Atomic demangle)(const char *name, char *buffer, size_t *bytes, int *status);
 
-static size_t spread(uint64_t key, int bits) { return key * 0x9e3779b97f4a7c15 >> (64 - bits); }
-static uint64_t era(uint16_t epoch) { return (uint32_t)(((uint32_t)generation << 16) + session_edition(epoch)); }
+static size_t spread(uint64_t key, int bits) { return key * GOLDEN_RATIO >> (64 - bits); }
+uint64_t names_era(uint16_t epoch) { return (uint32_t)(((uint32_t)names_generation << 16) + session_edition(epoch)); }
 
-static uint32_t cached_id(uint16_t epoch, uint64_t key) {
+uint32_t names_cached_id(uint16_t epoch, uint64_t key) {
   for (size_t way = 0, first = spread(key, CACHE_BITS); way < CACHE_WAYS; way++) {
     if (cache[first ^ way].key != key) continue;
     uint64_t value = cache[first ^ way].value;
-    if (cache[first ^ way].key == key && value >> 32 == era(epoch)) return (uint32_t)value;
+    if (cache[first ^ way].key == key && value >> 32 == names_era(epoch)) return (uint32_t)value;
   }
   return 0;
 }
 
-static uint32_t announce(uint16_t epoch, uint64_t key, Fact fact, const char *text, size_t text_bytes) {
-  uint64_t current = era(epoch);
-  uint32_t id = next_id++;
-  fact.numbers[0] = id;
-  if (!ring_has_room(ring) || !ring_put_fact(ring, epoch, fact, text, text_bytes)) return 0;
+void names_remember(uint64_t current, uint64_t key, uint32_t id) {
   size_t first = spread(key, CACHE_BITS), slot = first ^ id % CACHE_WAYS;
   pthread_mutex_lock(&lock);
   for (size_t way = CACHE_WAYS; way--;)
@@ -61,6 +56,14 @@ static uint32_t announce(uint16_t epoch, uint64_t key, Fact fact, const char *te
   cache[slot].value = current << 32 | id;
   cache[slot].key = key;
   pthread_mutex_unlock(&lock);
+}
+
+uint32_t names_announce(uint16_t epoch, uint64_t key, Fact fact, const char *text, size_t text_bytes) {
+  uint64_t current = names_era(epoch);
+  uint32_t id = next_id++;
+  fact.numbers[0] = id;
+  if (!ring_has_room(ring) || !ring_put_fact(ring, epoch, fact, text, text_bytes)) return 0;
+  names_remember(current, key, id);
   return id;
 }
 
@@ -70,19 +73,24 @@ typedef struct {
   char path[PATH_MAX];
 } Place;
 
+const ElfW(Phdr) *binary_holds(const struct dl_phdr_info *binary, uintptr_t address, uint32_t flags) {
+  for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++)
+    if (segment->p_type == PT_LOAD && (segment->p_flags & flags) == flags &&
+        address - binary->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+      return segment;
+  return NULL;
+}
+
 static int match_binary(struct dl_phdr_info *binary, size_t size, void *data) {
   (void)size;
   Place *place = data;
-  uintptr_t linked = place->address - binary->dlpi_addr;
-  for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++) {
-    if (segment->p_type != PT_LOAD || linked - segment->p_vaddr >= segment->p_memsz) continue;
-    place->address = linked;
-    place->mapped_at = (int64_t)(binary->dlpi_addr + segment->p_vaddr);
-    if (!*binary->dlpi_name) place->path[later(0, readlink("/proc/thread-self/exe", place->path, PATH_MAX - 1))] = 0;
-    else if (!realpath(binary->dlpi_name, place->path)) snprintf(place->path, PATH_MAX, "%s", binary->dlpi_name);
-    return 1;
-  }
-  return 0;
+  const ElfW(Phdr) *segment = binary_holds(binary, place->address, 0);
+  if (!segment) return 0;
+  place->address -= binary->dlpi_addr;
+  place->mapped_at = (int64_t)(binary->dlpi_addr + segment->p_vaddr);
+  if (!*binary->dlpi_name) place->path[later(0, readlink("/proc/thread-self/exe", place->path, PATH_MAX - 1))] = 0;
+  else if (!realpath(binary->dlpi_name, place->path)) snprintf(place->path, PATH_MAX, "%s", binary->dlpi_name);
+  return 1;
 }
 
 // Not dladdr, which scans symbols and waits for any dlopen in progress.
@@ -104,13 +112,13 @@ static uint32_t announce_kernel(uint16_t epoch, uint64_t key, const KernelInfo *
   if (bytes < 0) return 0;
   Fact fact = {FACT_KERNEL, .numbers = {0, place ? (int64_t)place->address : 0, device_id,
                                         info->registers, info->lds_bytes, info->scratch_bytes, place ? place->mapped_at : 0}};
-  uint32_t id = announce(epoch, key, fact, text, (size_t)bytes);
+  uint32_t id = names_announce(epoch, key, fact, text, (size_t)bytes);
   free(text);
   return id;
 }
 
 uint32_t known_kernel_id(uint16_t epoch, const void *function) {
-  return function ? cached_id(epoch, (uintptr_t)function) : 0;
+  return function ? names_cached_id(epoch, (uintptr_t)function) : 0;
 }
 
 uint32_t host_pointer_kernel_id(const Call *call, const void *function) {
@@ -139,33 +147,32 @@ uint64_t hash_text(const char *text, size_t bytes) {
   for (size_t done = 0; done < bytes; done += 8) {
     uint64_t word = 0;
     memcpy(&word, text + done, bytes - done < 8 ? bytes - done : 8);
-    __uint128_t product = (__uint128_t)(hash ^ word ^ 0xa0761d6478bd642f) * 0x9e3779b97f4a7c15;
-    hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+    hash = mix(hash, word);
   }
   return hash >> 2;
 }
 
 uint32_t named_kernel_id(uint16_t epoch, const char *name) {
   uint64_t key = hash_text(name, strnlen(name, MAX_TEXT_BYTES)) | KERNEL_TEXT_KEY;
-  return cached_id(epoch, key) ?: announce_kernel(epoch, key, &(KernelInfo){name, -1, -1, -1}, 0, NULL);
+  return names_cached_id(epoch, key) ?: announce_kernel(epoch, key, &(KernelInfo){name, -1, -1, -1}, 0, NULL);
 }
 
 uint32_t text_id(uint16_t epoch, const char *text) {
   size_t bytes = strnlen(text, MAX_TEXT_BYTES);
   uint64_t key = hash_text(text, bytes) | TEXT_KEY;
-  uint32_t id = cached_id(epoch, key);
-  return id && next_id - id < TEXT_LIFETIME_IDS ? id : announce(epoch, key, (Fact){.what = FACT_TEXT}, text, bytes);
+  uint32_t id = names_cached_id(epoch, key);
+  return id && next_id - id < TEXT_LIFETIME_IDS ? id : names_announce(epoch, key, (Fact){.what = FACT_TEXT}, text, bytes);
 }
 
 __attribute__((noinline)) static uint32_t announce_site(uint16_t epoch, const void *address) {
   Place place;
   locate(address, &place);
   Fact fact = {FACT_SITE, .numbers = {0, (int64_t)place.address, place.mapped_at}};
-  return announce(epoch, (uintptr_t)address, fact, place.path, strlen(place.path));
+  return names_announce(epoch, (uintptr_t)address, fact, place.path, strlen(place.path));
 }
 
 uint32_t site_id(uint16_t epoch, const void *address) {
-  return cached_id(epoch, (uintptr_t)address) ?: announce_site(epoch, address);
+  return names_cached_id(epoch, (uintptr_t)address) ?: announce_site(epoch, address);
 }
 
 uint32_t error_id(const Call *call) {
@@ -199,9 +206,9 @@ void names_unregister(const void *binary) {
   names_forget_addresses();
 }
 
-void names_forget_addresses(void) { generation++; }
+void names_forget_addresses(void) { names_generation++; }
 
 void names_after_fork(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  generation++;
+  names_generation++;
 }

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RING_MAGIC 0x3430474e49525448  // "HTRING04": changes whenever this file or entry/resident.h does
+#define RING_MAGIC 0x3530474e49525448  // "HTRING05": changes whenever this file or entry/resident.h does
 #define RING_SLOTS (1u << 19)
 #define EXITED (1u << 8)
 #define FIRST_ID 8192  // the ids below name the hooks
@@ -19,7 +19,7 @@
 
 // These five have the values of their namesakes in hiptrace/trace/model.py.
 enum { KIND_KERNEL, KIND_COPY, KIND_FILL, KIND_REPLAY, KIND_WAIT, KIND_STREAM_WAIT, KIND_ALLOC, KIND_FREE,
-       KIND_LOAD, KIND_RANGE, KIND_MARK, KIND_CALL };
+       KIND_LOAD, KIND_RANGE, KIND_MARK, KIND_CALL, KIND_SAMPLE };
 enum { STATUS_TIMED, STATUS_FAILED, STATUS_UNTIMED, STATUS_UNFINISHED, STATUS_SAMPLED_OUT, STATUS_DONE };
 enum { METHOD_NONE, METHOD_BOUND, METHOD_MARKERS, METHOD_CHAINED, METHOD_ACTIVITY, METHOD_AT_MOST };
 enum { DIRECTION_UNKNOWN, DIRECTION_HOST_TO_DEVICE, DIRECTION_DEVICE_TO_HOST, DIRECTION_DEVICE_TO_DEVICE,
@@ -27,7 +27,7 @@ enum { DIRECTION_UNKNOWN, DIRECTION_HOST_TO_DEVICE, DIRECTION_DEVICE_TO_HOST, DI
 enum { HOSTMEMORY_UNKNOWN, HOSTMEMORY_PINNED, HOSTMEMORY_PAGEABLE };
 
 // Calls from which the recorder learns what is linked to what. In the trace their kind is KIND_CALL.
-enum { KIND_EVENT_RECORD = KIND_CALL + 1, KIND_MAP, KIND_UNMAP, KIND_RETAIN, KIND_RESET };
+enum { KIND_EVENT_RECORD = KIND_SAMPLE + 1, KIND_MAP, KIND_UNMAP, KIND_RETAIN, KIND_RESET };
 
 enum { TYPE_EVENT, TYPE_RETURN, TYPE_RESULTS, TYPE_FACT, TYPE_TEXT };
 
@@ -47,7 +47,19 @@ enum {
   FACT_IMAGE_FILE,   // ; a loaded module's path
   FACT_NOTE,         // ; a sentence for the user
   FACT_STREAM_END,   // handle
+  FACT_CODE,         // id, Python's minor version, first line, first traceable position, and of its name and its file the
+                     // bytes and the bytes of a character; name, file and line table, with nothing between them
+  FACT_STACK,        // id, the id of the call's site; StackFrames, the innermost first
+  FACT_CAPTURED,     // the ids of a capture, of its next kernel, and of the stack that launched that
 };
+
+// A frame is a position in a Python code object, a native site, or a remark that stands for no code.
+typedef struct {
+  uint32_t id;
+  int32_t position;
+} StackFrame;
+enum { POSITION_OF_NATIVE = -2, POSITION_OF_REMARK = -3 };
+enum { REMARK_LEFT_OUT = 1, REMARK_GIL, REMARK_COLLECTING };
 
 // Its position in the ring is its ticket, by which its return and result find it. An id of 0 means none.
 typedef struct {
@@ -60,7 +72,10 @@ typedef struct {
   uint8_t host_memory;
   uint8_t blocking, device;
   uint16_t api;
-  uint32_t error, tid, stream, name, site, shared_bytes;
+  union { uint32_t error, capture; };  // capture: of a kernel in a graph
+  uint32_t tid, stream, name;
+  uint32_t origin;  // a stack or a site; in a graph, the replay's
+  union { uint32_t shared_bytes, place_in_capture; };  // the place counts from 1, and is 0 where branches leave it open
   union {
     struct { uint32_t grid[3], block[3]; };  // of a kernel that has a tid
     struct {
@@ -120,6 +135,7 @@ typedef struct {
   _Atomic uint32_t last_epoch, paused, no_timing, overhead_ppm, filters;
   _Atomic uint64_t tail;   // of the slowest
   _Atomic uint32_t joins;  // counts those that came to a running recording, and so need every fact again
+  _Atomic uint32_t no_stacks;
   // Set by the process.
   _Alignas(64) _Atomic uint64_t head;
   _Alignas(64) _Atomic uint64_t dropped_launches;

@@ -11,6 +11,10 @@
 #define PER_THREAD_STREAM ((void *)2)
 #define HIP_VERSION(major, minor) ((major) * 10000000 + (minor) * 100000)
 #define EXPORT __attribute__((visibility("default")))
+#define UNUSED __attribute__((unused))
+// Words are read past the caller's arguments, and from frames that may have ended.
+#define READS_OTHER_FRAMES __attribute__((no_sanitize("address")))
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15  // of 2^64: a product with it spreads a key over the high bits
 
 typedef struct Call Call;
 typedef struct Device Device;
@@ -138,6 +142,7 @@ struct Runtime {
   // HIP only.
   int (*query_stream)(void *);
   int (*synchronize_stream)(void *);
+  int (*capture_info)(void *stream, int *status, unsigned long long *id);
   int (*launch_host_function)(void *stream, void (*)(void *), void *argument);
   int (*peek_error)(void);
   int (*take_error)(void);

@@ -1,5 +1,7 @@
 #include "session.h"
 
+#include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -29,6 +31,18 @@ void session_check_recorder(void) {
   uint32_t epoch = ring->epoch;
   if (epoch && !ring_live_seat(ring) && atomic_compare_exchange_strong(&ring->epoch, &epoch, 0))
     madvise(ring->records, sizeof ring->records, MADV_REMOVE);
+}
+
+bool session_start_thread(void *(*run)(void *), void *argument) {
+  // The thread inherits a full mask, so that the program's signals go to the program's threads.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  bool has_started = !pthread_create(&thread, NULL, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (has_started) pthread_detach(thread);
+  return has_started;
 }
 
 void session_note(uint16_t epoch, const char *text) {

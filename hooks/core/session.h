@@ -20,6 +20,7 @@ static inline void session_join(Thread *thread, uint16_t epoch) {
 
 // Ends the recording if its recorders have died.
 void session_check_recorder(void);
+bool session_start_thread(void *(*run)(void *), void *argument);
 void session_note(uint16_t epoch, const char *text);
 
 // The C library's own, behind C++'s thread_local. Handlers run newest first, also for the thread that calls exit.

@@ -14,8 +14,6 @@
 
 // How much stack a runtime uses between one of its entry points and another that it calls itself.
 #define MAX_NESTING_BYTES (256 << 10)
-// Words are read past the caller's arguments, and from a frame that may have ended.
-#define READS_OTHER_FRAMES __attribute__((no_sanitize("address")))
 
 // The collector calls the runtime from now on, so a dlclose must not unmap it. Returns its handle, or NULL.
 static void *keep_loaded(const Runtime *runtime) {
@@ -66,7 +64,9 @@ READS_OTHER_FRAMES static void read_call(Call *call, Hook *hook, const Frame *fr
   call->argument[0] = 0;
   for (int index = 0; index < 6; index++) call->argument[1 + index] = frame->integers[index];
   for (int position = 7; position <= MAX_ARGUMENTS; position++) call->argument[position] = frame->caller[position - 6];
+  call->caller = frame->caller;
   call->site = (void *)frame->caller[0];
+  call->stack = 0;
   call->hook = hook;
   call->entry = hook->entry;
   call->runtime = hook->runtime;

@@ -127,7 +127,7 @@ static void describe_plan(size_t runtime_index, char *text) {
 // exports get the same plan, so a visit can finish the work of one that was killed. False if there is no room.
 EXPORT bool hiptrace_plan(char *text, const char *platform_name) {
   const Platform *platforms[] = {&hip_platform, &hsa_platform, &cuda_platform, &roctx_platform, &annotations_platform,
-                                 &libc_platform, &loader_platform};
+                                 &python_platform, &libc_platform, &loader_platform};
   exports = text;
   uint64_t hash = hash_text(text, strlen(text));
   for (size_t each = 0; each < sizeof platforms / sizeof *platforms; each++) {

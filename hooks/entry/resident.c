@@ -9,6 +9,7 @@
 
 #include "../core/names.h"
 #include "../core/session.h"
+#include "../stacks/python.h"
 #include "../timing/collector.h"
 
 Resident hiptrace_resident;
@@ -94,11 +95,24 @@ int resident_count_runtimes(void) {
   return count;
 }
 
+static int count_python(struct dl_phdr_info *library, size_t size, void *count) {
+  (void)size;
+  *(int *)count += !strncmp(basename(library->dlpi_name), "libpython", strlen("libpython"));
+  return 0;
+}
+
+// An interpreter is no reason to trace a process, but one that is traced must be told of it.
+static int count_wanted_libraries(void) {
+  int count = resident_count_runtimes();
+  dl_iterate_phdr(count_python, &count);
+  return count;
+}
+
 static _Atomic int known_runtimes;
 
 static void watch_loader(Runtime *unused, Finder *find) {
   (void)unused, (void)find;
-  known_runtimes = resident_count_runtimes();
+  known_runtimes = count_wanted_libraries();
 }
 
 // The dynamic loader calls an empty function, for debuggers, around every change to its list. A new library has been
@@ -107,7 +121,8 @@ static void on_loader_event(Call *call) {
   (void)call;
   if (_r_debug.r_state == RT_DELETE) names_forget_addresses();
   if (_r_debug.r_state != RT_CONSISTENT) return;
-  int count = resident_count_runtimes(), saved_errno = errno;
+  python_check_loaded();
+  int count = count_wanted_libraries(), saved_errno = errno;
   if (count > atomic_exchange(&known_runtimes, count)) {
     hiptrace_resident.wants_hooks = true;
     if (ring_live_seat(ring)) resident_await_visit();

@@ -1,12 +1,15 @@
 // The handlers that the platforms' tables name.
 #pragma once
-#include "../core/events.h"
+#include "../calls/events.h"
 #include "../core/frame.h"
 
 // launches.c
 void on_launch(Call *), on_launch_by_config(Call *), on_launch_by_pointer(Call *), on_launch_list(Call *);
-void on_configure(Call *), on_push_configuration(Call *), on_replay(Call *), on_graph_update(Call *);
-void on_graph_destroy(Call *);
+void on_configure(Call *), on_push_configuration(Call *);
+
+// graphs.c
+void on_end_capture(Call *), on_instantiate(Call *), on_replay(Call *), on_node_update(Call *), on_graph_update(Call *);
+void on_graph_destroy(Call *), on_executable_destroy(Call *);
 
 // transfers.c
 void on_copy(Call *), on_fill(Call *);
@@ -49,6 +52,9 @@ void on_unregister_binary(Call *), on_load(Call *), on_load_image(Call *), on_lo
 // ranges.c
 void on_pause(Call *), on_resume(Call *), on_mark(Call *), on_push(Call *), on_pop(Call *), on_start(Call *);
 void on_stop(Call *), on_name_stream(Call *), on_name_thread(Call *);
+// What those and NVTX record. Only start and stop use the id, and neither pop nor stop the text.
+typedef void RangeAction(Call *, const char *text, uint64_t id);
+RangeAction range_mark, range_push, range_pop, range_start, range_stop;
 
 // watch.c: for every function that has no handler.
 void watch_call(Thread *thread, Hook *hook, Frame *frame);

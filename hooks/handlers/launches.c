@@ -1,10 +1,10 @@
-// Kernel launches in all their forms, and graph replays.
+// Kernel launches in all their forms.
 #include <string.h>
 
 #include "../core/names.h"
 #include "../core/session.h"
+#include "../stacks/stacks.h"
 #include "../timing/activity.h"
-#include "../timing/reporter.h"
 #include "../timing/work.h"
 #include "handlers.h"
 
@@ -53,7 +53,7 @@ static bool open_launch(Call *call, Work *work, const Launch *launch) {
   return true;
 }
 
-static void close_launch(Call *call, Work *work, const Launch *launch) {
+static void name_function(Call *call, Work *work, const Launch *launch) {
   // Only a function handle that the runtime has accepted may be asked about: any other can crash it.
   if (!work->event.name && !call_error(call)) {
     Device *device = work->stream ? work->stream->device : NULL;
@@ -61,7 +61,18 @@ static void close_launch(Call *call, Work *work, const Launch *launch) {
     call->runtime->platform->describe_function(call->runtime, device, launch->function, &info);
     work->event.name = function_kernel_id(call->epoch, launch->function, &info, device ? device->id : 0);
   }
+}
+
+static void close_launch(Call *call, Work *work, const Launch *launch) {
+  name_function(call, work, launch);
   work_close(call, work);
+}
+
+static void pass_launch(Call *call, Work *work, const Launch *launch) {
+  work_pass(call, work);
+  if (!work->is_captured || call_error(call) || ring->no_stacks || !call->runtime->capture_info) return;
+  name_function(call, work, launch);
+  capture_add_kernel(call, work->handle, work->event.name, stack_id(call));
 }
 
 // The program's own stop event now stands behind this kernel, as if it had been recorded.
@@ -126,7 +137,7 @@ static void launch_one(Call *call, const Launch *launch) {
   call->thread->launch_site = NULL;
   Work work = {.can_bind = can_bind(call, launch),
                .may_overtake = entry->has_launch_flags && call->argument[entry->event + 2] & ANY_ORDER};
-  if (!open_launch(call, &work, launch)) return work_pass(call, &work);
+  if (!open_launch(call, &work, launch)) return pass_launch(call, &work, launch);
   if (work.timer && work.timer->use.is_bound) launch_bound(call, &work, launch);
   else work_forward(call, &work);
   close_launch(call, &work, launch);
@@ -229,27 +240,4 @@ void on_launch_list(Call *call) {
   for (int index = 0; index < count; index++) work_end(call, &works[index]);
   for (int index = 0; index < count; index++)
     if (opened[index]) close_launch(call, &works[index], &launches[index]);
-}
-
-void on_replay(Call *call) {
-  // The runtime submits the nodes one by one, so the first runs before the call returns.
-  Work work = {.event.kind = KIND_REPLAY, .waits_inside = true};
-  if (!work_open(call, &work, pointer_at(call, call->entry->stream))) return work_pass(call, &work);
-  // The replays that are timed stand for those of the same graph.
-  if (ring->overhead_ppm) work.event.stratum = (uint8_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> 56);
-  work_begin(call, &work);
-  work_forward(call, &work);
-  work_close(call, &work);
-}
-
-void on_graph_update(Call *call) {
-  // Replays that have finished are then reported under the names that they ran with.
-  if (activity_may_rename_replays(call)) reporter_catch_up(call->runtime);
-  activity_note_graph_update(call);
-  forward_recorded(call);
-}
-
-void on_graph_destroy(Call *call) {
-  activity_note_graph_end(call);
-  forward_recorded(call);
 }

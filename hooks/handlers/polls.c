@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include "../core/session.h"
+#include "../stacks/stacks.h"
 #include "../timing/streams.h"
 #include "handlers.h"
 
@@ -44,7 +45,7 @@ static bool continues(const Poll *poll, const Call *call, bool has_waited) {
 
 static Call as_one_call(Thread *thread) {
   const Poll *poll = &thread->poll;
-  return (Call){.hook = poll->hook, .runtime = poll->hook->runtime, .thread = thread, .site = poll->site,
+  return (Call){.hook = poll->hook, .runtime = poll->hook->runtime, .thread = thread, .stack = poll->stack,
                 .epoch = poll->epoch, .is_recorded = true, .start_ns = poll->start_ns, .end_ns = poll->end_ns};
 }
 
@@ -70,7 +71,7 @@ static void end_at_thread_exit(void *thread) {
 static void begin(Call *call, Event event, Word awaited) {
   Poll *poll = &call->thread->poll;
   if (!poll->has_exit_handler) __cxa_thread_atexit_impl(end_at_thread_exit, call->thread, &__dso_handle);
-  *poll = (Poll){.hook = call->hook, .site = call->site, .awaited = awaited, .event = event, .epoch = call->epoch,
+  *poll = (Poll){.hook = call->hook, .stack = stack_id(call), .awaited = awaited, .event = event, .epoch = call->epoch,
                  .began_unready = call_error(call), .has_exit_handler = true,
                  .start_ns = call->thread->setup_ns ?: call->start_ns, .end_ns = call->end_ns, .queries = 1};
   if (poll->began_unready) poll->usage = read_usage(call->end_ns);

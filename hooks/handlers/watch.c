@@ -64,8 +64,8 @@ void watch_call(Thread *thread, Hook *hook, Frame *frame) {
   bool is_quick = !is_wanted && end_ticks - start_ticks < SLOW_TICKS;
   if (is_quick && !extend_run(watch, start_ticks, end_ticks)) return;
 
-  Call call = {.hook = hook, .runtime = hook->runtime, .thread = thread, .site = (void *)frame->caller[0],
-               .epoch = epoch, .result = has_failed ? status : 0};
+  Call call = {.hook = hook, .runtime = hook->runtime, .thread = thread, .caller = frame->caller,
+               .site = (void *)frame->caller[0], .epoch = epoch, .result = has_failed ? status : 0};
   if (is_quick) {
     // The pieces grow, so that a loop which goes on for hours makes few rows.
     call.hook = &short_calls_hook;

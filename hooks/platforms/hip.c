@@ -41,6 +41,7 @@ static void import(Runtime *runtime, Finder *find) {
   runtime->name_of_host_pointer = find("hipKernelNameRefByPtr");
   runtime->stream_flags = find("hipStreamGetFlags");
   runtime->is_capturing = find("hipStreamIsCapturing");
+  runtime->capture_info = find("hipStreamGetCaptureInfo");
   runtime->exchange_capture_mode = find("hipThreadExchangeStreamCaptureMode");
   runtime->device_attribute = find("hipDeviceGetAttribute");
   runtime->function_attribute = find("hipFuncGetAttribute");

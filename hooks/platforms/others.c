@@ -1,5 +1,6 @@
 // The libraries beside a runtime, of which only a few functions matter.
 #include "../handlers/handlers.h"
+#include "../stacks/python.h"
 #include "../timing/collector.h"
 #include "../timing/engines.h"
 #include "platforms.h"
@@ -30,6 +31,8 @@ const Platform annotations_platform = {
     {0},
   },
 };
+
+const Platform python_platform = {.name = "python", .import = python_import, .entries = (const Entry[]){{0}}};
 
 static void import_hsa(Runtime *runtime, Finder *find) { runtime->system_info = find("hsa_system_get_info"); }
 

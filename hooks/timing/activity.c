@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include "../core/careful.h"
 #include "../core/names.h"
 #include "../core/session.h"
 #include "correlation.h"
@@ -20,7 +20,6 @@
 #define SERIAL_MASK ((1ull << 44) - 1)
 #define PROMISE ((const ActivityRecord *)1)  // HIP 7 passes this for each command that it will report
 #define LOWEST_ADDRESS 65536
-#define PAGE_BYTES 4096
 #define CHECKED_NAME_BYTES 64
 #define QUIET_NS 25000000
 #define FLUSH_AFTER_NS 10000000
@@ -62,14 +61,7 @@ static struct {
 static bool is_any_tagged(void) { return counts.forgotten != counts.tagged; }
 
 static uint32_t graph_slot(const Call *call) {
-  return (uint32_t)(call->argument[1] * 0x9e3779b97f4a7c15 >> (64 - GRAPH_BITS));
-}
-
-// Returns how many bytes could be read.
-static size_t read_with_care(void *to, const void *from, size_t bytes) {
-  size_t first = (size_t)earlier((int64_t)bytes, PAGE_BYTES - (int64_t)((uintptr_t)from % PAGE_BYTES));
-  struct iovec pieces[] = {{(void *)from, first}, {(char *)from + first, bytes - first}};
-  return (size_t)later(0, process_vm_readv(gettid(), &(struct iovec){to, bytes}, 1, pieces, 2, 0));
+  return (uint32_t)(call->argument[1] * GOLDEN_RATIO >> (64 - GRAPH_BITS));
 }
 
 static bool is_name(const char *text) {

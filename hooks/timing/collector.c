@@ -1,7 +1,6 @@
 #include "collector.h"
 
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -37,6 +36,8 @@ void collector_submit(Timer *timer) {
   timer->next = atomic_load_explicit(&submitted.newest, memory_order_relaxed);
   while (!atomic_compare_exchange_weak(&submitted.newest, &timer->next, timer)) continue;
 }
+
+bool collector_has_pending(void) { return submitted.newest || has_pending; }
 
 static void take_submitted(void) {
   if (!submitted.newest) return;
@@ -151,7 +152,7 @@ static void *collect(void *unused) {
     pthread_mutex_unlock(&lock);
     ring_prepare_pages(ring);
     if (!is_over) sleep_ns(interval_ns);
-    else if (has_pending || submitted.newest) sleep_ns(LEFTOVER_POLL_NS);
+    else if (collector_has_pending()) sleep_ns(LEFTOVER_POLL_NS);
     else sem_wait(&alarm_bell);
   }
   pthread_mutex_unlock(&lock);
@@ -198,7 +199,7 @@ static void stop_at_exit(void) {
 // takes no lock, and only gives the collector a moment for what has already finished.
 void on_quick_exit(Call *call) {
   int64_t deadline_ns = now_ns() + QUICK_EXIT_NS;
-  while (is_collecting && ring->epoch && (submitted.newest || has_pending) && getpid() == owner && now_ns() < deadline_ns) {
+  while (is_collecting && ring->epoch && collector_has_pending() && getpid() == owner && now_ns() < deadline_ns) {
     sem_post(&alarm_bell);
     usleep(200);
   }
@@ -223,14 +224,7 @@ void collector_wake(void) {
   was_started = true;
   owner = getpid();
   sem_init(&alarm_bell, 0, 0);
-  // The thread inherits a full mask, so that the program's signals go to the program's threads.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  is_collecting = !pthread_create(&thread, NULL, collect, NULL);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (is_collecting) pthread_detach(thread);
+  is_collecting = session_start_thread(collect, NULL);
 }
 
 void collector_stop_at_exit(void) { atexit(stop_at_exit); }

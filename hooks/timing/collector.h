@@ -9,6 +9,8 @@ void collector_wake(void);
 // Call once the runtime is initialised, so that the collector stops before the runtime's own destructors run.
 void collector_stop_at_exit(void);
 void collector_submit(Timer *timer);
+// Whether timed work may still be running.
+bool collector_has_pending(void);
 // Gives the collector time for what the device, or any, has in flight, and then keeps it out until released.
 // False if the process is exiting, and the runtime must be left alone.
 bool collector_hold(const Device *device, int64_t max_wait_ns);

@@ -17,7 +17,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 // The signal's own place, or else the one with the oldest tag. An empty one has the tag 0.
 static Piece *place_of(Word signal) {
-  size_t first = signal * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS);
+  size_t first = signal * GOLDEN_RATIO >> (64 - SLOT_BITS);
   Piece *oldest = &pieces[first];
   for (size_t way = 0; way < WAYS; way++) {
     Piece *piece = &pieces[first ^ way];

@@ -55,19 +55,31 @@ static void restore_names(Timer *replay) {
   if (is_named && !is_known) remember(named, replay);
 }
 
+// A graph that was edited after its capture, or holds another, has other kernels.
+static bool is_as_captured(const Timer *replay) {
+  uint32_t kernel_count = 0;
+  for (uint32_t index = 0; index < replay->report_count; index++) kernel_count += replay->reports[index].kind == KIND_KERNEL;
+  return kernel_count == replay->use.capture.kernel_count;
+}
+
 void graph_work_send(Timer *replay, int64_t host_minus_report_ns) {
   uint64_t own_queue = replay->reports->queue;  // of the first to start
   if (replay->use.promise_count) restore_names(replay);
+  uint32_t capture_id = is_as_captured(replay) ? replay->use.capture.id : 0, kernel_count = 0;
   for (const Report *report = replay->reports; report < replay->reports + replay->report_count; report++) {
     uint32_t branch = BRANCH_STREAM | (uint32_t)replay->device->id << 20 | (report->queue & 0xfffff);
     Event event = {.kind = report->kind, .status = STATUS_TIMED, .direction = report->direction,
-                   .device = replay->device->id, .name = report->name,
+                   .device = replay->device->id, .name = report->name, .origin = replay->use.stack,
                    .stream = report->queue == own_queue ? replay->use.stream_id : branch,
                    .bytes = report->bytes, .link = replay->use.ticket,
                    .start_ns = report->start + host_minus_report_ns,
                    .end_ns = later(report->start, report->end) + host_minus_report_ns};
-    // A kernel may be in several graphs, whose replays are sampled at different rates.
-    if (report->kind == KIND_KERNEL) event.stratum = replay->use.stratum;
+    if (report->kind == KIND_KERNEL) {
+      // A kernel may be in several graphs, whose replays are sampled at different rates.
+      event.stratum = replay->use.stratum;
+      event.capture = capture_id;
+      event.place_in_capture = capture_id && !replay->use.capture.is_branched ? ++kernel_count : 0;
+    }
     ring_put_event(ring, replay->use.epoch, &event);
   }
 }

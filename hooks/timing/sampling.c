@@ -47,7 +47,7 @@ static void update_share(const Device *device, int64_t now) {
 
 static uint64_t hash_shape(const Event *event, uint8_t stratum) {
   uint64_t key = ((uint64_t)event->name << 32 | stratum << 8 | event->kind) ^ event->bytes * 0xff51afd7ed558ccd ^ event->link;
-  return key * 0x9e3779b97f4a7c15;
+  return key * GOLDEN_RATIO;
 }
 
 uint16_t sampling_shape(const Event *event) { return (uint16_t)(hash_shape(event, event->stratum) >> (64 - SHAPE_BITS)); }
@@ -88,7 +88,7 @@ bool sampling_picks(Thread *thread, Event *event, const Device *device) {
   int32_t due = load(&shape->due) - (int32_t)step;
   bool picked = due < 0;
   // A random interval, so that the picks cannot fall in step with the program's loop.
-  if (picked) due = (int32_t)later(due, -WHOLE) + WHOLE / 2 + (int32_t)((uint64_t)now * 0x9e3779b97f4a7c15 >> 48);
+  if (picked) due = (int32_t)later(due, -WHOLE) + WHOLE / 2 + (int32_t)((uint64_t)now * GOLDEN_RATIO >> 48);
   store(&shape->due, due);
   return is_first_of_shape(shape, event) || picked;
 }

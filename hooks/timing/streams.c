@@ -16,7 +16,7 @@ static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_rwlock_t alterations = PTHREAD_RWLOCK_INITIALIZER;  // the collector's flush is the writer
 
 static _Atomic(Stream *) *bucket_of(uintptr_t key, uintptr_t owner) {
-  return &buckets[(key + owner) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
+  return &buckets[(key + owner) * GOLDEN_RATIO >> (64 - BUCKET_BITS)];
 }
 
 // What was learned in an earlier recording is void, because streams came and went unseen since.

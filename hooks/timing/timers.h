@@ -1,5 +1,6 @@
 // What times one piece of GPU work, from its launch until the collector has read it. Each device has a pool of these.
 #pragma once
+#include "captures.h"
 #include "devices.h"
 
 typedef struct Report Report;
@@ -29,6 +30,8 @@ struct Timer {
     bool was_held_up;  // its thread may have stood still inside the call, before or after submitting
     bool had_company;  // another thread submitted meanwhile, maybe between its markers
     bool has_task_reported, is_scrambled;
+    uint32_t stack;
+    Capture capture;
     uint16_t graph_updates, graph_lives;
     uint32_t question_count, promise_count, reported_commands, graph_slot;
     uint32_t piece_count, timed_piece_count;  // of a copy, on the copy engines: see engines.c

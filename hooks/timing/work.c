@@ -4,10 +4,11 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "../core/events.h"
+#include "../calls/events.h"
 #include "../core/session.h"
 #include "activity.h"
 #include "collector.h"
+#include "idle_sampler.h"
 #include "intervals.h"
 #include "sampling.h"
 
@@ -206,6 +207,7 @@ void work_close(Call *call, Work *work) {
   uint64_t ticket = call_put_event(call, &work->event);
   if (timer) {
     timer->use.ticket = ticket;
+    timer->use.stack = work->event.origin;
     describe_call(call, work, timer);
     if (work->holds_lock) {
       stream->last_submit_ns = call->end_ns;
@@ -220,4 +222,5 @@ void work_close(Call *call, Work *work) {
   }
   if (work->turn) stream->device->ended_count++;
   if (work->holds_lock) pthread_mutex_unlock(&stream->lock);
+  idle_sampler_note_work(call);
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core import naming
+from hiptrace.analysis.core import naming, stacks
 from hiptrace.analysis.core.columns import (
     Floats,
     Ints,
@@ -51,7 +51,8 @@ class Finding:
     """The stake is a limit, not an estimate: the trace cannot show how much of it is to be had."""
     evidence: str
     site: str
-    """The source line, or empty."""
+    """The user's own line, or empty."""
+    callers: str
     remedy: str
     start_ns: int
     end_ns: int
@@ -151,17 +152,21 @@ class Facts:
         remedy: str,
         example: int | None = None,
         row: int | None = None,
+        origin: Any = None,
         upper_bound: bool = False,
     ) -> Finding:
-        """The stake is summed over the work at position. The example is by default the middle one."""
+        """The stake is summed over the work at position. The example is by default the middle one.
+
+        The source line is that of the event at row, unless origin gives another op.
+        """
         trace, work = self.trace, self.work
         is_touched = np.zeros(len(self.span_ns), bool)
         is_touched[gather(self.gpu_of_op, gather(work.op, position))] = True
         example = int(position[len(position) // 2]) if example is None else example
         row = int(work.row[example]) if row is None else row
-        site, parent = self.op_at(row)["site"], trace.events.parent[row]
-        if site == NONE and parent != NONE:
-            site = self.op_at(parent)["site"]
+        origin, parent = self.op_at(row) if origin is None else origin, trace.events.parent[row]
+        if not stacks.line_of(trace, origin) and parent != NONE:
+            origin = self.op_at(parent)
         part = work.devices[self.gpu_of_op[work.op[example]]]
         around = slice(max(example - 2, part.start), min(example + 3, part.stop))
         return Finding(
@@ -171,7 +176,8 @@ class Facts:
             share=float(stake_ns / max(int(self.span_ns[is_touched].sum()), 1)),
             upper_bound=upper_bound,
             evidence=evidence,
-            site=naming.site_label(trace, site),
+            site=stacks.line_of(trace, origin),
+            callers=stacks.callers_of(trace, origin),
             remedy=remedy,
             start_ns=int(work.start_ns[around.start]),
             end_ns=int(work.end_ns[around].max()),

@@ -16,9 +16,10 @@ from hiptrace.analysis.advice.facts import (
     largest,
 )
 from hiptrace.analysis.core.columns import Ints, gather, ops_of, pick
-from hiptrace.analysis.core.units import count, duration
+from hiptrace.analysis.core.units import count, duration, percent
 from hiptrace.analysis.idle.blame import LAUNCH_LATENCY_NS
 from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.idle.samples import host_activities, sampled_time
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status
 
@@ -158,9 +159,13 @@ def host_functions(facts: Facts) -> Iterator[Finding]:
 def host_work(facts: Facts) -> Iterator[Finding]:
     position = np.flatnonzero(facts.caused_by(Cause.HOST_WORK))
     calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
-    for own in facts.by_call_site(facts.trace.events.op[calls], idle_ns):
+    trace, end_ns = facts.trace, facts.work.start_ns[position]
+    gaps = end_ns - idle_ns, end_ns, calls
+    for own in facts.by_call_site(trace.events.op[calls], idle_ns):
         if len(own) >= REPEATED:
             longest = own[idle_ns[own].argmax()]
+            seen = host_activities(trace, sampled_time(trace, *(each[own] for each in gaps)))
+            told = [f"{percent(each.total_ns / idle_ns[own].sum())} in {each.name}" for each in seen[:3]]
             yield facts.finding(
                 "host-work",
                 position[own],
@@ -168,9 +173,15 @@ def host_work(facts: Facts) -> Iterator[Finding]:
                 title="The GPU idles while the host runs its own code",
                 evidence=f"{count(len(own), 'gap')} of {duration(idle_ns[own].mean())} on average, and "
                 f"{duration(idle_ns[longest])} at most, passed outside the runtime before a call of "
-                f"{facts.text(facts.op_at(calls[longest])['api'])}.",
-                remedy="Queue the GPU's next work before the host starts on its own, or find the slow host "
-                "code with a CPU profiler.",
+                f"{facts.text(facts.op_at(calls[longest])['api'])}."
+                + (f" Samples put {'; '.join(told)}." if told else ""),
+                remedy="Queue the GPU's next work before the host starts on its own, or "
+                + (
+                    "move that code to a worker that runs ahead."
+                    if seen
+                    else "find the slow host code with a CPU profiler."
+                ),
+                origin=trace.ops[seen[0].op] if seen else None,
                 example=int(position[longest]),
                 row=int(calls[longest]),
                 upper_bound=True,

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from hiptrace.analysis.compare.code import CodeChange, code_changes
 from hiptrace.analysis.compare.matching import match
 from hiptrace.analysis.compare.noise import mean_errors_ns
+from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.stats.figures import KernelStats, labels
+from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.analysis.stats.summary import Summary, summarise
 from hiptrace.trace.model import Trace
 from hiptrace.trace.source import Source
@@ -81,6 +84,9 @@ class Comparison:
     """Of the difference in total kernel time."""
     kernels: list[KernelChange]
     """The largest difference in total time first."""
+    by: str = "kernel"
+    code: list[CodeChange] = field(default_factory=list)
+    """Where that is a site, line, function or operator."""
 
     def regressions(self, percent: float) -> list[str]:
         """What grew by more than percent and than its noise: all kernel time, or a kernel of 1% or more.
@@ -103,11 +109,13 @@ class Comparison:
         return found
 
 
-def compare(before: Trace | Source, after: Trace | Source) -> Comparison:
-    sources = Source.of(before), Source.of(after)
-    summaries = summarise(sources[0]), summarise(sources[1])
+def compare(
+    before: Trace | Source, after: Trace | Source, by: str = "kernel", under: str | None = None
+) -> Comparison:
+    sources, selection = (Source.of(before), Source.of(after)), Selection(under=under)
+    summaries = summarise(sources[0], selection), summarise(sources[1], selection)
     rows = summaries[0].kernels, summaries[1].kernels
-    reaches = [mean_errors_ns(*side).tolist() for side in zip(sources, summaries, strict=True)]
+    reaches = [mean_errors_ns(*side, selection).tolist() for side in zip(sources, summaries, strict=True)]
     names = labels(rows[0]), labels(rows[1])
     changes, variance = [], 0.0
     for pair in match(*rows):
@@ -134,7 +142,9 @@ def compare(before: Trace | Source, after: Trace | Source) -> Comparison:
         changes.append(KernelChange(name, old, new, verdict, change, noise, delta_ns))
     totals = _totals(sources[0].catalog, summaries[0]), _totals(sources[1].catalog, summaries[1])
     noise_ns = round(max(variance**0.5, NOISE_FLOOR * totals[0].kernel_ns))
-    return Comparison(*totals, noise_ns, sorted(changes, key=lambda kernel: -abs(kernel.delta_ns)))
+    changes.sort(key=lambda kernel: -abs(kernel.delta_ns))
+    code = [] if by == "kernel" else code_changes(*(group_stats(each, by, selection) for each in sources))
+    return Comparison(*totals, noise_ns, changes, by, code)
 
 
 def _side(rows: list[KernelStats]) -> Side | None:

@@ -18,6 +18,7 @@ from hiptrace.analysis.core.columns import (
 )
 from hiptrace.analysis.core.distribution import lengths
 from hiptrace.analysis.core.sampling import student_95
+from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.stats import gathering
 from hiptrace.analysis.stats.summary import Summary
 from hiptrace.trace.model import Kind, Status, Trace
@@ -26,7 +27,7 @@ from hiptrace.trace.source import Source
 _STRETCHES = 16
 
 
-def mean_errors_ns(source: Source, summary: Summary) -> Floats:
+def mean_errors_ns(source: Source, summary: Summary, selection: Selection) -> Floats:
     """By the summary's name indexes, the 95% error of the mean duration.
 
     Launches close in time are slow together, so the error is judged between stretches of the run as well
@@ -34,6 +35,7 @@ def mean_errors_ns(source: Source, summary: Summary) -> Floats:
     """
     parts: Iterable[Trace]
     if gathering.is_long(source):
+        selection = gathering.with_ranges(source, selection)
         catalog, parts = (
             source.catalog,
             (piece.as_trace(source.catalog) for piece in source.pieces(source.places())),
@@ -46,7 +48,7 @@ def mean_errors_ns(source: Source, summary: Summary) -> Floats:
             catalog.events.gpu_start_ns, events_of(catalog, ops_of(catalog, Kind.KERNEL), Status.TIMED)
         )
         bounds_ns = (int(start_ns.min()), int(start_ns.max())) if len(start_ns) else (0, 0)
-    by_op = _power_sums(parts, *bounds_ns)
+    by_op = _power_sums(parts, selection, *bounds_ns)
     used = np.flatnonzero(by_op[:, :, 0].any(axis=1))
     ops, name_count = catalog.ops[used], len(catalog.names) + 1
     firsts, shape = distinct(*(ops[column] for column in ("name", *SHAPE_COLUMNS)))
@@ -69,11 +71,12 @@ def mean_errors_ns(source: Source, summary: Summary) -> Floats:
     return np.array(np.maximum(*reaches))
 
 
-def _power_sums(parts: Iterable[Trace], first_ns: int, last_ns: int) -> Floats:
+def _power_sums(parts: Iterable[Trace], selection: Selection, first_ns: int, last_ns: int) -> Floats:
     """By op and stretch: the number of timed launches, and the sums of their durations and of the squares."""
     sums, stretch_ns = np.zeros((0, 3)), -(-(last_ns - first_ns + 1) // _STRETCHES)
     for trace in parts:
         events, timed = trace.events, events_of(trace, ops_of(trace, Kind.KERNEL), Status.TIMED)
+        timed &= selection.mask(trace)
         op, start_ns = pick(events.op, timed), pick(events.gpu_start_ns, timed)
         duration_ns = lengths(events.gpu_start_ns, events.gpu_end_ns, timed)
         if (missing := (int(op.max(initial=-1)) + 1) * _STRETCHES - len(sums)) > 0:

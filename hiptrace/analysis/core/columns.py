@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE, Catalog, Name
+from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.model import HOST_FUNCTION_NAME, Kind, Status, Trace
 
 Ints = NDArray[np.int64]
@@ -43,7 +43,7 @@ def ops_of(trace: Trace, *kinds: Kind) -> Mask:
 
 def host_call_ops(trace: Trace) -> Mask:
     has_thread: Mask = trace.ops["thread"] != NONE
-    return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK)
+    return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK, Kind.SAMPLE)
 
 
 def host_function_ops(trace: Trace) -> Mask:
@@ -139,11 +139,11 @@ def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     return order[is_new], number
 
 
-def source_lines(catalog: Catalog, ops: NDArray[np.void]) -> Ints:
-    """For each op, the first site that reads the same as its own: inlining and unrolling copy a call."""
+def source_lines(catalog: Trace, ops: NDArray[np.void]) -> Ints:
+    """For each op, the first site that reads the same as its user's line: inlining copies a call."""
     firsts: dict[str, int] = {}
     sites = [firsts.setdefault(str(site), index) for index, site in enumerate(catalog.sites)]
-    return gather(np.array([*sites, NONE]), ops["site"])
+    return gather(np.array([*sites, NONE]), catalog.user_sites(ops))
 
 
 def launcher_of(trace: Trace, rows: Ints) -> Ints:

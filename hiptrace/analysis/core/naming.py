@@ -53,10 +53,6 @@ def stream_label(catalog: Catalog, index: int) -> str:
     return f"{label} on {device_label(catalog, stream.device)}" if len(catalog.devices) > 1 else label
 
 
-def site_label(catalog: Catalog, index: int) -> str:
-    return "" if index == NONE else str(catalog.sites[index])
-
-
 def shape_label(op: Any) -> str:
     """An op's grid, block and dynamic shared memory, as a launch spells them."""
 

@@ -24,13 +24,30 @@ from hiptrace.analysis.core.schedule import Schedule, schedule_of
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection
 from hiptrace.analysis.idle.blame import Blame
 from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.idle.samples import (
+    HostActivity,
+    SampledTime,
+    host_activities,
+    merged_activities,
+    sampled_time,
+)
 from hiptrace.analysis.stats.gathering import stretches
 from hiptrace.analysis.stats.usage import unseen_work
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Progress, Status, Trace
 from hiptrace.trace.source import Source
 
-__all__ = ["Cause", "Gaps", "Idle", "find_gaps", "gaps_in", "idle_by_cause", "idle_by_gpu", "merged_idle"]
+__all__ = [
+    "Cause",
+    "Gaps",
+    "Idle",
+    "find_gaps",
+    "gaps_in",
+    "host_work_in",
+    "idle_by_cause",
+    "idle_by_gpu",
+    "merged_idle",
+]
 
 
 @dataclass(frozen=True)
@@ -169,11 +186,21 @@ def merged_idle(parts: Iterable[Idle]) -> list[Idle]:
     return sorted(found.values(), key=lambda idle: -idle.total_ns)
 
 
-def idle_by_gpu(source: Source, selection: Selection, progress: Progress) -> dict[int, list[Idle]]:
-    (from_ns, to_ns), found = selection.window, dict[int, list[Idle]]()
+def host_work_in(trace: Trace, gaps: Gaps, window: tuple[int, int]) -> SampledTime:
+    is_hosts = gaps.cause == Cause.HOST_WORK.value
+    start_ns, end_ns = (each[is_hosts].clip(*window) for each in (gaps.start_ns, gaps.end_ns))
+    return sampled_time(trace, start_ns, end_ns, gaps.blamed_row[is_hosts])
+
+
+def idle_by_gpu(
+    source: Source, selection: Selection, progress: Progress
+) -> tuple[dict[int, list[Idle]], list[HostActivity]]:
+    """And, for all GPUs together, what samples say of the host's own work."""
+    (from_ns, to_ns), found, activities = selection.window, dict[int, list[Idle]](), list[HostActivity]()
     for trace, _ in stretches(source, selection, progress):
         for gpu, gaps in find_gaps(trace).items():
             found[gpu] = merged_idle(
                 [*found.get(gpu, []), *idle_by_cause(gaps, from_ns=from_ns, to_ns=to_ns)]
             )
-    return found
+            activities += host_activities(trace, host_work_in(trace, gaps, selection.window))
+    return found, merged_activities(activities)

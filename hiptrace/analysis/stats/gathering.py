@@ -49,7 +49,7 @@ def totals_of(
         if _is_trimmed(trace):
             notes.append(Note("These totals are of the whole run."))
         return replace(trace.catalog, notes=notes), whole
-    whole = outline(trace)
+    whole, selection = outline(trace), with_ranges(trace, selection)
     part = _of_places(trace, trace.places(selection.window), selection, progress)
     kept_from_ns = {process: each.kept_from_ns for each in trace.members for process in each.processes}
     gpus = {}
@@ -64,6 +64,15 @@ def totals_of(
     return trace.catalog, replace(part, gpus=gpus, memory=whole.memory)
 
 
+def with_ranges(source: Source, selection: Selection) -> Selection:
+    """A range is stored where it ends, so the pieces before that must be told of it."""
+    if selection.under is None or not is_long(source):
+        return selection
+    pieces = source.pieces(source.places(source.widened(selection.window)))
+    ranges = Piece.join([each[selection.range_ops(source.catalog)[each.events.op]] for each in pieces])
+    return replace(selection, range_times=selection.times_in_ranges(ranges.as_trace(source.catalog)))
+
+
 def _is_trimmed(source: Source) -> bool:
     """Whether its totals count events that it no longer has."""
     return any(each.file.lacks_its_start and each.file.totals for each in source.members)
@@ -75,6 +84,7 @@ def tally_of(
     if not is_long(source):
         loaded = source.load(progress=progress)
         return loaded, count(loaded, selection)
+    selection = with_ranges(source, selection)
     parts = [count(source.catalog, selection)]
     for piece in source.pieces(source.places(selection.window), progress):
         parts.append(count(piece.as_trace(source.catalog), selection))

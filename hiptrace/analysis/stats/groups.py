@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,22 +12,20 @@ import numpy as np
 from hiptrace.analysis.core import naming
 from hiptrace.analysis.core.columns import (
     SHAPE_COLUMNS,
-    distinct,
     events_of,
     gpu_work,
     host_call_ops,
-    launcher_of,
     ops_of,
-    source_lines,
 )
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
+from hiptrace.analysis.stats import code
 from hiptrace.analysis.stats.calls import CopyStats, call_table, copy_table, tally_copies
 from hiptrace.analysis.stats.figures import KernelStats, Stats, kernel_table, labels, records, tally_kernels
 from hiptrace.analysis.stats.gathering import is_long, tally_of, totals_of
 from hiptrace.analysis.stats.occupancy import occupancy_of_op
 from hiptrace.analysis.stats.ranges import RangeStats, range_stats
 from hiptrace.analysis.stats.tally import Tally
-from hiptrace.trace.catalog import NONE, Catalog, Resources
+from hiptrace.trace.catalog import Catalog, Resources
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Kind, Progress, Trace, no_progress
 from hiptrace.trace.source import Source
@@ -41,30 +39,15 @@ class ShapeStats(Stats):
 
 
 def _tally_work(column: str, trace: Trace, selection: Selection) -> Tally:
-    if column == "site":
-        trace = _with_sites_of_replays(trace)
     return Tally.of_work(trace, selection.mask(trace) & gpu_work(trace), (column,))
-
-
-def _with_sites_of_replays(trace: Trace) -> Trace:
-    """Work in a graph has no call, so it takes the site that replayed it."""
-    events = trace.events
-    inside = np.flatnonzero(gpu_work(trace) & (events.parent != NONE))
-    if not len(inside):
-        return trace
-    op, site = events.op[inside], trace.ops["site"][events.op[launcher_of(trace, inside)]]
-    firsts, pair = distinct(op, site)
-    added, new_op = trace.ops[op[firsts]], events.op.copy()
-    added["site"], new_op[inside] = site[firsts], len(trace.ops) + pair
-    return replace(trace, ops=np.concatenate([trace.ops, added]), events=replace(events, op=new_op))
 
 
 def _owner_table(
     column: str, label: Callable[[Catalog, int], str], catalog: Trace, tally: Tally
 ) -> list[Stats]:
-    table = tally.by(source_lines(catalog, tally.keys) if column == "site" else tally.keys[column])
+    table = tally.by(tally.keys[column])
     return [
-        Stats(name=label(catalog, index) or "unknown site", **fields)
+        Stats(name=label(catalog, index), **fields)
         for index, fields in zip(table.examples[column].tolist(), records(table.columns), strict=True)
     ]
 
@@ -114,10 +97,24 @@ _GROUPINGS = {
     "kernel": _Grouping(lambda trace, selection: tally_kernels(trace, selection.mask(trace)), kernel_table),
     "call": _Grouping(_tally_calls, call_table),
     "copy": _Grouping(lambda trace, selection: tally_copies(trace, selection.mask(trace)), copy_table),
-    "site": _by_owner("site", naming.site_label),
+    "site": _Grouping(code.tally_stacks, code.site_table),
+    "line": _Grouping(code.tally_stacks, partial(code.code_table, code.line_label, "unknown line")),
+    "function": _Grouping(
+        code.tally_stacks, partial(code.code_table, code.function_label, "unknown function")
+    ),
+    "operator": _Grouping(code.tally_stacks, partial(code.code_table, code.operator_label, "no operator")),
     "stream": _by_owner("stream", naming.stream_label),
     "process": _by_owner("process", naming.process_label),
     "shape": _Grouping(_tally_shapes, _shape_table),
+}
+
+_ROW_TYPES: dict[str, type[Stats]] = {
+    "kernel": KernelStats,
+    "copy": CopyStats,
+    "range": RangeStats,
+    "shape": ShapeStats,
+    "site": code.SiteStats,
+    **dict.fromkeys(("line", "function", "operator"), code.CodeStats),
 }
 
 
@@ -129,7 +126,7 @@ class Grouped(NamedTuple):
 
 
 def row_type(by: str) -> type[Stats]:
-    return {"kernel": KernelStats, "copy": CopyStats, "range": RangeStats, "shape": ShapeStats}.get(by, Stats)
+    return _ROW_TYPES.get(by, Stats)
 
 
 def group_stats(trace: Trace | Source, by: str, selection: Selection = EVERYTHING) -> Sequence[Stats]:
@@ -139,7 +136,7 @@ def group_stats(trace: Trace | Source, by: str, selection: Selection = EVERYTHIN
 def grouped(
     trace: Trace | Source, by: str, selection: Selection, progress: Progress = no_progress
 ) -> Grouped:
-    """Largest total first. Times are on the host for "call", and on the GPU for the rest."""
+    """The largest first. Times are on the host for "call", and on the GPU for the rest."""
     if by != "range" and by not in _GROUPINGS:
         raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join([*_GROUPINGS, 'range'])}.")
     source = Source.of(trace)

@@ -133,6 +133,7 @@ def _outermost(trace: Trace, ranges: Projection) -> Mask:
 
 def range_stats(source: Source, selection: Selection, progress: Progress) -> list[RangeStats]:
     if source.event_count(selection.window) > gathering.LOADED_EVENTS and source.members:
+        selection = gathering.with_ranges(source, selection)
         return _table(*_projected_by_piece(source, selection, progress), selection)
     trace = gathering.load_around(source, selection, progress)
     mask = selection.mask(trace)
@@ -169,7 +170,7 @@ def _projected_by_piece(
 def _table(trace: Trace, ranges: Projection, all_work: Tally, selection: Selection) -> list[RangeStats]:
     events = trace.events
     start_ns = events.call_start_ns[ranges.row]
-    is_shown = overlaps(start_ns, ranges.call_end_ns, *selection.window) & (selection.kernel is None)
+    is_shown = overlaps(start_ns, ranges.call_end_ns, *selection.window) & (not selection.is_filtered)
     kept = np.flatnonzero((is_shown | (ranges.launches > 0)) & _outermost(trace, ranges))
     op = gather(events.op, ranges.row[kept])
     name, name_count = gather(trace.ops["name"], op) + 1, len(trace.names) + 1

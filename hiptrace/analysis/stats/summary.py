@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiptrace.analysis.core import naming
+from hiptrace.analysis.core import naming, stacks
 from hiptrace.analysis.core.columns import Mask, distinct, source_lines, sum_by
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats.calls import CopyStats, call_table, copy_table
@@ -56,6 +56,7 @@ class Unfinished:
     behind: int
     """How much more was queued after it."""
     row: int
+    callers: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Failure:
     kernel: str
     site: str
     calls: int
+    callers: str
+    """Of the site, in one of those calls."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ def summary_of(catalog: Trace, totals: Totals, selection: Selection = EVERYTHING
         copies=copies,
         waits=call_table(catalog, totals.waits),
         loads=call_table(catalog, totals.loads),
-        memory=_memory(catalog, totals.memory) if selection.kernel is None else [],
+        memory=[] if selection.is_filtered else _memory(catalog, totals.memory),
         paused_ns=_paused_ns(holes, from_ns, to_ns),
         dropped_others=sum(hole.dropped_others for hole in holes),
         attached_late=[
@@ -188,10 +191,9 @@ def _oldest(catalog: Trace, events: OpenEvents, mask: Mask, lane_column: str) ->
             where = naming.stream_label(catalog, op["stream"])
         elif op["thread"] != NONE:
             where = f"thread {catalog.threads[op['thread']].tid} of {where}"
-        name, site = naming.name_of(catalog, op["name"]).short, naming.site_label(catalog, op["site"])
-        found.append(
-            Unfinished(name, where, site, int(events.start_ns[place]), queued - 1, int(events.ids[place]))
-        )
+        name, site = naming.name_of(catalog, op["name"]).short, stacks.line_of(catalog, op)
+        start_ns, row = int(events.start_ns[place]), int(events.ids[place])
+        found.append(Unfinished(name, where, site, start_ns, queued - 1, row, stacks.callers_of(catalog, op)))
     return found
 
 
@@ -203,8 +205,9 @@ def _failures(catalog: Trace, tally: Tally) -> list[Failure]:
             error=naming.name_of(catalog, op["error"]).short,
             call=naming.name_of(catalog, op["api"]).short,
             kernel=naming.name_of(catalog, op["name"]).short if op["kind"] == Kind.KERNEL else "",
-            site=naming.site_label(catalog, op["site"]),
+            site=stacks.line_of(catalog, op),
             calls=calls,
+            callers=stacks.callers_of(catalog, op),
         )
         for op, calls in zip(
             keys[firsts], sum_by(group, tally.counts.sum(axis=1), len(firsts)).tolist(), strict=True

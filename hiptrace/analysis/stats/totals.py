@@ -87,7 +87,9 @@ class Totals:
                 copies=tally_copies(trace, mask),
                 waits=Tally.of_calls(trace, mask & events_of(trace, ops_of(trace, Kind.WAIT))),
                 loads=Tally.of_calls(trace, mask & events_of(trace, ops_of(trace, Kind.LOAD))),
-                failures=Tally.of_calls(trace, mask & failed, ("kind", "error", "api", "name", "site")),
+                failures=Tally.of_calls(
+                    trace, mask & failed, ("kind", "error", "api", "name", "site", "stack")
+                ),
                 in_graphs=Tally.of_work(trace, in_graphs, ("kind",)),
                 replays=int(np.count_nonzero(mask & replays & ~failed)),
                 upper_bounds=int(np.count_nonzero(mask & (events.method == Method.AT_MOST.value))),

@@ -9,6 +9,10 @@ from pathlib import Path
 from hiptrace.capture import processes
 
 
+def base_name(path: bytes) -> str:
+    return path.rpartition(b"/")[2].removesuffix(b" (deleted)").decode(errors="replace")
+
+
 class Binaries:
     def __init__(self, pid: int) -> None:
         self._pid, self._root = pid, Path("/")
@@ -28,6 +32,9 @@ class Binaries:
             self._found[path, mapped_at] = self._look_for(os.fsdecode(path), mapped_at)
         return self._found[path, mapped_at]
 
+    def has_file(self, path: str) -> bool:
+        return os.path.isfile(self._root / path.lstrip("/"))  # noqa: PTH113 - Path.is_file raises on some errors.
+
     def _replaced_mappings(self) -> list[range]:
         return [
             each.addresses for each in processes.mappings_of(self._pid) if each.path.endswith(" (deleted)")
@@ -40,8 +47,7 @@ class Binaries:
             with contextlib.suppress(OSError):  # Only root may open these.
                 return _held_open(processes.folder_of(self._pid) / f"map_files/{area.start:x}-{area.stop:x}")
             return None
-        found = self._root / path.lstrip("/")
-        return found if os.path.isfile(found) else None  # noqa: PTH113 - Path.is_file raises on some errors.
+        return self._root / path.lstrip("/") if self.has_file(path) else None
 
 
 def _held_open(path: Path) -> Path:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.capture.decode.binaries import Binaries
+from hiptrace.capture.decode.binaries import Binaries, base_name
+from hiptrace.capture.decode.origins import Origins
 from hiptrace.capture.decode.symbolizer import Symbolizer
 from hiptrace.capture.decode.trace_builder import TraceBuilder
 from hiptrace.capture.ring.layout import BRANCH_STREAM, IMPLIED_FREE_API, TEXT_LIFETIME_IDS, Fact
@@ -25,7 +26,6 @@ from hiptrace.trace.catalog import (
     Note,
     Process,
     Resources,
-    Site,
     Stream,
     Thread,
 )
@@ -33,6 +33,7 @@ from hiptrace.trace.model import (
     COPY_NAMES,
     FILL_NAME,
     IMPLIED_FREE_NAME,
+    SAMPLE_NAME,
     Direction,
     HostMemory,
     Kind,
@@ -49,10 +50,6 @@ _NO_CODE_ERRORS = {
 
 def _small(number: int, least: int = 0) -> int:
     return min(max(number, least), 2**31 - 1)
-
-
-def _base_name(path: bytes) -> str:
-    return path.rpartition(b"/")[2].removesuffix(b" (deleted)").decode(errors="replace")
 
 
 def _mapped(ids: NDArray[Any], index_of: Callable[[int], int]) -> NDArray[np.int32]:
@@ -80,7 +77,7 @@ class IdMap:
         self._older_texts: dict[int, bytes] = {}
         """Texts can be new each time, so those that the process can no longer refer to are dropped."""
         self._by_spelling: dict[str, int] = {}
-        self._sites: dict[int, int] = {}
+        self._origins = Origins(builder.stack_table, self._files, symbolizer)
         self._threads: dict[int, int] = {}
         self._devices: dict[int, int] = {}
         self._streams: dict[int, int] = {}
@@ -103,6 +100,9 @@ class IdMap:
         if what == Fact.IMAGE:
             self._symbolizer.ask("add_image", data)
             return
+        if what in (Fact.SITE, Fact.CODE, Fact.STACK):
+            self._origins.learn(what, numbers, data)
+            return
         first, _, second = data.partition(b"\0")
         text = first.decode(errors="replace")
         if what == Fact.TEXT:
@@ -110,8 +110,8 @@ class IdMap:
         elif what == Fact.KERNEL:
             binary, _, demangled = second.partition(b"\0")
             self._learn_kernel(numbers, text, binary, demangled.decode(errors="replace"))
-        elif what == Fact.SITE:
-            self._learn_site(numbers, first)
+        elif what == Fact.CAPTURED:
+            self._origins.add_captured(number, self._names.get(numbers[1], NONE), numbers[2])
         elif what == Fact.THREAD:
             self._builder.threads.rename(self._thread(_small(number, 1)), text)
         elif what == Fact.DEVICE:
@@ -158,7 +158,8 @@ class IdMap:
         if (events["api"] == IMPLIED_FREE_API).any():
             self._names[IMPLIED_FREE_API] = self._plain(IMPLIED_FREE_NAME)
         ops = blank_ops(len(events))
-        kind = ops["kind"] = np.minimum(events["kind"], Kind.CALL)
+        kind = ops["kind"] = np.where(events["kind"] > Kind.SAMPLE, Kind.CALL, events["kind"])
+        has_call = events["tid"] != 0
         for column, values in (("direction", Direction), ("host_memory", HostMemory)):
             ops[column] = np.where((events[column] < len(values)) & (kind == Kind.COPY), events[column], 0)
         ops["blocking"], ops["process"] = events["blocking"] != 0, self.process
@@ -167,18 +168,23 @@ class IdMap:
         ops["name"][is_text] = len(texts) + np.arange(is_text.sum())
         found = self._texts_of(events["name"][is_text].tolist())
         texts += ["(unknown)" if text is None else text.decode(errors="replace") for text in found]
-        ops["api"], ops["error"] = _mapped(events["api"], self.name), _mapped(events["error"], self.name)
-        ops["site"] = _mapped(events["site"], lambda each: self._sites.get(each, NONE))
+        ops["api"] = _mapped(events["api"], self.name)
+        ops["error"] = _mapped(events["error"] * has_call, self.name)
+        ops["site"] = _mapped(events["origin"] * has_call, self._origins.site)
+        ops["stack"] = _mapped(events["origin"], self._origins.stack)
+        for index in np.flatnonzero(~has_call & (events["capture"] != 0)):
+            origin, capture, place = events[index][["origin", "capture", "place_in_capture"]].item()
+            ops["stack"][index] = self._origins.stack_in_graph(origin, capture, place, ops["name"][index])
         ops["device"] = _mapped(events["device"], lambda each: self._devices.get(each, NONE))
         ops["thread"] = _mapped(events["tid"], lambda tid: self._thread(tid) if tid else NONE)
         streams = events["stream"].astype(np.int64) << 8 | events["device"]
         ops["stream"] = _mapped(streams, lambda both: self._stream(*divmod(both, 256)))
-        is_launch = (kind == Kind.KERNEL) & (events["tid"] != 0)
+        is_launch = (kind == Kind.KERNEL) & has_call
         for index, axis in enumerate("xyz"):
             ops[f"grid_{axis}"] = np.where(is_launch, events["grid"][:, index], 0)
             ops[f"block_{axis}"] = np.where(is_launch, events["block"][:, index], 0)
         ops["stratum"] = np.where(np.isin(kind, (Kind.KERNEL, Kind.REPLAY)), events["stratum"], 0)
-        ops["shared_bytes"] = events["shared_bytes"]
+        ops["shared_bytes"] = events["shared_bytes"] * has_call
         has_size = ~np.isin(kind, (Kind.KERNEL, Kind.CALL))
         size = events["bytes"].clip(max=2**62)
         ops["bytes"] = np.where(has_size, size, 0)
@@ -206,6 +212,8 @@ class IdMap:
             return self._plain(COPY_NAMES[Direction(op["direction"])])
         if op["kind"] == Kind.FILL:
             return self._plain(FILL_NAME)
+        if op["kind"] == Kind.SAMPLE:
+            return self._plain(SAMPLE_NAME)
         if op["kind"] == Kind.KERNEL or op["api"] == NONE:
             return self._plain("(unknown)")
         return int(op["api"])
@@ -237,18 +245,6 @@ class IdMap:
         else:
             self._stream_names[handle] = name
 
-    def _learn_site(self, numbers: list[int], path: bytes) -> None:
-        site_id, address, mapped_at = numbers[:3]
-        sites = self._catalog.sites
-        binary = _base_name(path)
-        index = self._sites[site_id] = sites.intern(Site(binary, max(address, 0)))
-        if self._is_first("site", index) and address > 0 and (file := self._files.find(path, mapped_at)):
-
-            def amend(site: Site) -> None:
-                sites.amend(index, function=site.function, file=site.file, line=site.line)
-
-            self._symbolizer.ask("site", file, address, then=amend)
-
     def _kernel_row(self, symbol: str, demangled: str) -> int:
         """Inside a graph, HIP 7 gives a kernel's demangled name in place of its symbol. Both get one row."""
         names, spelling = self._catalog.names, demangled or symbol
@@ -267,12 +263,12 @@ class IdMap:
         if not mangled and binary and address > 0:
             from hiptrace.symbols.elf import kernel_at
 
-            place = f"{_base_name(path)}+{address:#x}"
+            place = f"{base_name(path)}+{address:#x}"
             mangled = kernel_at(binary, address) or f"(unknown at {place})"
         index = self._names[kernel_id] = self._kernel_row(mangled, demangled)
         name = self._catalog.names[index]
         if binary:
-            self._binaries[index] = binary, _base_name(path)
+            self._binaries[index] = binary, base_name(path)
         if self._pattern and not any(map(self._pattern.search, (name.short, name.full, name.mangled))):
             self.excluded_names.add(index)
             self._on_excluded(kernel_id % 2**32)

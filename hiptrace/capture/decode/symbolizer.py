@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from hiptrace.capture.children import die_with_parent
+from hiptrace.trace.catalog import Owner
 
 _MAX_QUEUED_IMAGES = 64
 
@@ -43,7 +44,7 @@ class Symbolizer:
             threading.Thread(target=pump, args=[self._worker], daemon=True).start()
 
     def ask(self, method: str, *arguments: Any, then: Callable[[Any], None] = lambda answer: None) -> None:
-        """Calls a method of symbols.kernels.KernelFinder, or "site" with a path and an address."""
+        """Calls a method of symbols.kernels.KernelFinder, or "site" with a path, its owner and an address."""
         if method == "add_image" and self._requests.qsize() > _MAX_QUEUED_IMAGES:
             return
         self.start()
@@ -108,16 +109,17 @@ def _serve() -> None:
     finder = KernelFinder()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         others = []
-        places: dict[Path, dict[int, int]] = defaultdict(dict)
+        places: dict[tuple[Path, Owner], dict[int, int]] = defaultdict(dict)
         for number, method, arguments in pickle.load(sys.stdin.buffer):
             if method == "site":
-                places[arguments[0]][number] = arguments[1]
+                places[arguments[:2]][number] = arguments[2]
             else:
                 others.append((number, method, arguments))
-        for path, addresses in places.items():
-            found: Sequence[object] = [None] * len(addresses)
+        # The user's own lines matter most, if the recording ends first.
+        for (path, owner), addresses in sorted(places.items(), key=lambda item: item[0][1]):
+            found: Sequence[object] = [[]] * len(addresses)
             with contextlib.suppress(Exception):
-                found = sites.resolve(path, list(addresses.values()))
+                found = sites.resolve(path, list(addresses.values()), owner)
             for number, site in zip(addresses, found, strict=True):
                 answer(number, site)
         for number, method, arguments in others:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hiptrace.analysis.core.columns import Mask, gather
 from hiptrace.analysis.stats.totals import WHILE_RECORDING, Totals
 from hiptrace.capture.decode.row_pool import RowPool
+from hiptrace.capture.decode.stack_table import StackTable
 from hiptrace.capture.output_file import OutputFile
 from hiptrace.trace.catalog import NONE, Clock, Note
 from hiptrace.trace.model import Events, Kind, Status, Trace, blank_ops, has_text, is_gpu_work
@@ -37,6 +38,7 @@ class TraceBuilder:
         self.catalog = Trace(origin_unix_ns=output.origin_unix_ns)
         """It has no events. The name in an op of a range or a mark is an index into texts."""
         self.threads, self.streams = RowPool(self.catalog.threads), RowPool(self.catalog.streams)
+        self.stack_table = StackTable(self.catalog)
         self.ended_processes: set[int] = set()
         self.texts: list[str] = []
         self.op_generation = 0
@@ -44,7 +46,9 @@ class TraceBuilder:
         self.writer = TraceWriter(output.fd, output.origin_unix_ns)
         self.event_count = 0
         """It is also the id of the next event."""
-        self.has_launches = False
+        self.sample_count = 0
+        """Of those events."""
+        self.has_launches = self._has_samples = False
         self.on_ended: Callable[[Piece], None] | None = None
         """Is shown each event when nothing more will come for it."""
         self.begun_ns = 0
@@ -85,6 +89,7 @@ class TraceBuilder:
         self._op_room[first:end] = ops
         self.catalog.ops = self._op_room[:end]
         self.has_launches |= bool(np.isin(ops["kind"], (Kind.KERNEL, Kind.REPLAY)).any())
+        self._has_samples |= bool((ops["kind"] == Kind.SAMPLE).any())
         return np.arange(first, end)
 
     def add_calls(self, events: Events) -> None:
@@ -96,6 +101,8 @@ class TraceBuilder:
             column[:] = getattr(events, name)
         self._is_open[first:end] = events.status == Status.UNFINISHED.value
         self._count, self.event_count = end, self.event_count + len(events)
+        if self._has_samples:
+            self.sample_count += int(np.count_nonzero(self.catalog.ops["kind"][events.op] == Kind.SAMPLE))
         self._writes += [partial(self._write_ops, events.op), partial(self.writer.write_calls, events)]
         if self.on_ended:
             ended = first + np.flatnonzero(~self._is_open[first:end])

@@ -50,23 +50,24 @@ class HangWatch:
         self._patience_s = _FIRST_PATIENCE_S
         self._dumper: Dumper | None = None
         self._has_dumped = False
-        self._event_count = self._open_count = self._process_count = 0
+        self._call_count = self._open_count = self._process_count = 0
         self._looked_s = self._progressed_s = time.monotonic()
 
     def look(self) -> bool:
         """Whether the program has made progress since the last look."""
         now_s, builder = time.monotonic(), self._recorder.builder
-        if now_s - self._looked_s < _LOOK_EVERY_S and builder.event_count == self._event_count:
+        call_count = builder.event_count - builder.sample_count
+        if now_s - self._looked_s < _LOOK_EVERY_S and call_count == self._call_count:
             return False
         self._looked_s, pids = now_s, list(self._recorder.traced_processes)
-        has_progressed = builder.event_count != self._event_count
+        has_progressed = call_count != self._call_count
         if not has_progressed:
             kinds = builder.catalog.ops["kind"][builder.open_events().events.op]
             open_count = int(np.count_nonzero(kinds != Kind.RANGE))
             # What a process leaves open by ending is no progress.
             has_progressed = open_count != self._open_count and len(pids) >= self._process_count
             self._open_count, self._process_count = open_count, len(pids)
-        self._event_count = builder.event_count
+        self._call_count = call_count
         if has_progressed:
             self._start_afresh(now_s)
         elif self._open_count and not self._has_dumped and now_s - self._progressed_s > self._patience_s:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -18,12 +17,12 @@ from hiptrace.capture import processes
 from hiptrace.capture.dump.model import Frame
 from hiptrace.capture.inject.errors import RefusalError
 from hiptrace.capture.inject.memory import Memory
+from hiptrace.symbols.owners import INTERPRETER, python_file
+from hiptrace.trace.catalog import Owner
 
-INTERPRETER = re.compile(r"(lib)?python[0-9.]*[tdm]*(\.so[0-9.]*)?")
 # Built with tail calls, the interpreter's loop is a function for each instruction.
 _EVALUATION = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_\w+")
 _TAKES_GIL = re.compile(r"take_gil|_?PyEval_(RestoreThread|AcquireThread|AcquireLock)|PyGILState_Ensure")
-_INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python[0-9.]+t?)/")
 _TID_OFFSET = 720  # In glibc's `struct pthread`. Before 3.11, Python does not keep that id.
 
 
@@ -76,24 +75,17 @@ def _py_spy() -> str:
 def _evaluations(pid: int, thread: _SpiedThread) -> list[list[Frame]]:
     evaluations: list[list[Frame]] = [[]]
     for frame in thread.frames:
-        is_installed = bool(_INSTALLED.match(frame.filename)) or frame.filename.startswith("<frozen ")
-        file = _module_path(pid, frame.filename)
-        evaluations[-1].append(Frame(frame.name, file, frame.line, is_installed=is_installed))
+        file, owner = _python_file(pid, frame.filename)
+        evaluations[-1].append(Frame(frame.name, file, frame.line, is_installed=owner != Owner.USER))
         if frame.is_entry or frame.is_shim_entry:
             evaluations.append([])
     return [each for each in evaluations if each]
 
 
 @cache
-def _module_path(pid: int, filename: str) -> str:
-    """From its top package on, so that it is the same on every node and names no home folder."""
-    if installed := _INSTALLED.match(filename):
-        return filename[installed.end() :]
-    path, root = PurePosixPath(filename), processes.folder_of(pid) / "root"
-    for folder in path.parents if path.is_absolute() else ():
-        if not os.path.isfile(Path(root, *folder.parts[1:], "__init__.py")):  # noqa: PTH113 - never raises.
-            return str(path.relative_to(folder))
-    return path.name
+def _python_file(pid: int, filename: str) -> tuple[str, Owner]:
+    root = processes.folder_of(pid) / "root"
+    return python_file(filename, lambda path: os.path.isfile(f"{root}{path}"))  # noqa: PTH113 - never raises.
 
 
 def runs_python(native: Sequence[Frame]) -> bool:

@@ -18,6 +18,7 @@ from hiptrace.capture.inject import threads, turns
 from hiptrace.capture.inject.memory import Memory
 from hiptrace.capture.inject.ptrace import Hold, Registers
 from hiptrace.capture.inject.stub import Stub
+from hiptrace.symbols.owners import INTERPRETER
 
 MAX_HOLD_S = 5
 _STATES = {"R": "running", "S": "sleeping", "D": "in the kernel", "T": "stopped", "t": "stopped"}
@@ -94,7 +95,7 @@ def _frames_at(address: int, unwinder: Unwinder) -> list[Frame]:
     is_plumbing = not binary or (
         binary.name.startswith(("libc.so", "ld-linux"))
         or binary.path.parent.name == "lib-dynload"
-        or python_stacks.INTERPRETER.fullmatch(binary.name)
+        or INTERPRETER.fullmatch(binary.name)
         or HOOKS.fullmatch(binary.name)
     )
     return unwinder.frames_at(address, with_lines=not is_plumbing)

@@ -87,6 +87,7 @@ class Injector:
         # From now on the loader is hooked, and reports new runtimes by itself.
         if runtime_libraries(now := LibraryList.read(memory, list_address)) != runtime_libraries(libraries):
             patcher.patch(now)
+        servant.call(ours.exports["hiptrace_adopt_nvtx"])
         self.report.resident_address, self.report.unhooked = resident.address, list(patcher.unhooked)
         self.report.waiting_visit = None if servant is self._lent else servant.visit
 

@@ -16,7 +16,7 @@ _AT_PHDR, _AT_BASE = 3, 7
 _PT_DYNAMIC = 2
 _DT_NULL, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 0, 4, 5, 6, 10, 0x6FFFFEF5
 _ELF_64_MAGIC = b"\x7fELF\x02"
-_SYMBOL = struct.Struct("<IBxHQ8x")  # name, binding and type, section, value
+_SYMBOL = struct.Struct("<IBxHQQ")  # name, binding and type, section, value, size
 _TYPE_MASK, _STT_FUNC = 0xF, 2
 _MAX_LIBRARIES, _MAX_DYNAMIC_ENTRIES = 1 << 16, 1 << 12
 
@@ -36,23 +36,26 @@ class Library:
 
     @cached_property
     def exports(self) -> dict[str, int]:
-        return {name: address for name, address, _ in self._symbols}
+        return {name: address for name, address, _, _ in self._symbols}
 
     @property
     def functions(self) -> dict[str, int]:
-        return {name: address for name, address, kind in self._symbols if kind == _STT_FUNC}
+        return {name: address for name, address, kind, _ in self._symbols if kind == _STT_FUNC}
+
+    def end_of(self, name: str) -> int:
+        return next((address + size for each, address, _, size in self._symbols if each == name), 0)
 
     @cached_property
-    def _symbols(self) -> list[tuple[str, int, int]]:
-        """The name, address and type of each that it defines."""
+    def _symbols(self) -> list[tuple[str, int, int, int]]:
+        """The name, address, type and size of each that it defines."""
         entries = self._dynamic_entries()
         if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= entries.keys():
             return []
         strings = self.memory.read(self._address(entries[_DT_STRTAB]), entries[_DT_STRSZ]).decode("latin-1")
         table = self.memory.read(self._address(entries[_DT_SYMTAB]), self._count(entries) * _SYMBOL.size)
         return [
-            (strings[start : strings.find("\0", start)], self.bias + value, info & _TYPE_MASK)
-            for start, info, section, value in _SYMBOL.iter_unpack(table)
+            (strings[start : strings.find("\0", start)], self.bias + value, info & _TYPE_MASK, size)
+            for start, info, section, value, size in _SYMBOL.iter_unpack(table)
             if section
         ]
 

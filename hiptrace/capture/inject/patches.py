@@ -29,6 +29,10 @@ _OWN_FUNCTIONS = (
     *("__hipRegisterFatBinary", "__hipRegisterFunction", "__hipRegisterVar", "__hipUnregisterFatBinary"),
     *("__hipPushCallConfiguration", "hipLaunchKernel", "hipConfigureCall", "hipLaunchByPtr"),
 )
+_PYTHON_EXPORTS = (
+    *("PyGILState_GetThisThreadState", "Py_GetVersion", "Py_IsFinalizing", "_Py_IsFinalizing"),
+    *("PyCode_Type", "PyType_Type", "_PyRuntime"),
+)
 DETOUR_BYTES, MOVED_CODE_OFFSET = 96, 32
 _COPIED_BYTES = 96
 _JUMP, _LOAD_R11, _JUMP_THROUGH_NEXT_WORD = b"\xe9", b"\x49\xbb", b"\xff\x25\0\0\0\0"
@@ -108,6 +112,10 @@ class Patcher:
         """The platform, the name and the exports of each."""
         yield "loader", "the dynamic loader", {"_dl_debug_state": libraries.loader_code_address}
         yield "libc", "the C library", {"_exit": libraries.find("_exit", libraries.named("libc.so", "libc-"))}
+        for library in (libraries.libraries[0], *libraries.named("libpython")):
+            if "PyCode_Type" in library.exports:
+                found = {name: library.exports.get(name, 0) for name in _PYTHON_EXPORTS}
+                yield "python", "Python", found | {"_PyRuntime.end": library.end_of("_PyRuntime")}
         runtimes = runtime_libraries(libraries)
         for platform, library in runtimes:
             yield platform, library.name, library.functions

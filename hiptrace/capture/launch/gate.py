@@ -45,6 +45,7 @@ class Gate:
             library = f"/proc/{os.getpid()}/fd/{self.library_fd}"
         return {
             "CUDA_INJECTION64_PATH": library,
+            "NVTX_INJECTION64_PATH": library,
             **inherited,
             "HIPTRACE_GATE": inherited.get("HIPTRACE_GATE", "") + self._entry,
             "LD_PRELOAD": ":".join(filter(None, [inherited.get("LD_PRELOAD"), library])),

@@ -24,11 +24,11 @@ IMPLIED_FREE_API = 8191
 class LinkKind(IntEnum):
     """Calls from which the recorder learns what is linked to what. In the trace their kind is Kind.CALL."""
 
-    EVENT_RECORD = 12
-    MAP = 13
-    UNMAP = 14
-    RETAIN = 15
-    RESET = 16
+    EVENT_RECORD = 13
+    MAP = 14
+    UNMAP = 15
+    RETAIN = 16
+    RESET = 17
 
 
 class Type(IntEnum):
@@ -53,6 +53,19 @@ class Fact(IntEnum):
     IMAGE_FILE = 10
     NOTE = 11
     STREAM_END = 12
+    CODE = 13
+    STACK = 14
+    CAPTURED = 15
+
+
+class Remark(IntEnum):
+    LEFT_OUT = 1
+    GIL = 2
+    COLLECTING = 3
+
+
+POSITION_OF_NATIVE, POSITION_OF_REMARK = -2, -3
+"""In a frame of a stack, whose other half is an id. Any other position is in a Python code object."""
 
 
 def _struct(size: int, **fields: tuple[int, Any]) -> np.dtype[np.void]:
@@ -73,10 +86,12 @@ EVENT = _struct(
     device=(5, "u1"),
     api=(6, "u2"),
     error=(8, "u4"),
+    capture=(8, "u4"),
     tid=(12, "u4"),
     stream=(16, "u4"),
     name=(20, "u4"),
-    site=(24, "u4"),
+    origin=(24, "u4"),
+    place_in_capture=(28, "u4"),
     shared_bytes=(28, "u4"),
     grid=(32, "3u4"),
     block=(44, "3u4"),
@@ -114,6 +129,7 @@ HEADER = _struct(
     filters=(28, "u4"),
     tail=(32, "u8"),
     joins=(40, "u4"),
+    no_stacks=(44, "u4"),
     head=(64, "u8"),
     dropped_launches=(128, "u8"),
     dropped_others=(136, "u8"),

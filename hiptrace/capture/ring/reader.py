@@ -76,7 +76,7 @@ class Ring:
             header["overhead_ppm"] = (
                 max(1, round(options.overhead_percent * 1e4)) if options.overhead_percent else 0
             )
-            header["filters"] = options.kernel is not None
+            header["filters"], header["no_stacks"] = options.kernel is not None, not options.stacks
             header["epoch"] = self._epoch
 
     def disarm(self) -> None:

@@ -28,7 +28,7 @@ from hiptrace.trace.model import (
 )
 from hiptrace.trace.validation import check_indexes, check_ops, check_rows
 
-_VERSION = 1
+_VERSION = 2
 _STATUSES = {None: NONE} | {status.name.lower(): status.value for status in Status}
 _METHODS = {None: NONE} | {method.name.lower(): method.value for method in Method}
 

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.formats.chrome.kineto_frames import FRAME_CATEGORIES, frame_of
 from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
 from hiptrace.formats.core.builder import Builder
 from hiptrace.formats.core.detect import Input
@@ -34,6 +35,9 @@ _PROFILERS_OWN_PIDS = {"Spans", "Traces", ""}
 _EPOCH_FROM_US = 1e15  # The year 2001. No machine has been up for so long.
 _LATEST_US = 2**62 / 1000
 
+_INPUT_KEYS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
+_ABSENT = msgspec.Raw()
+
 _Id = int | str
 _Value = int | float | str | tuple[Any, ...] | dict[str, Any] | bool | None
 """Any JSON, since other producers use the same keys for other things."""
@@ -49,6 +53,10 @@ class _Args(msgspec.Struct, gc=False):
     shared: _Value = msgspec.field(default=None, name="shared memory")
     registers: _Value = msgspec.field(default=None, name="registers per thread")
     name: _Value = None
+    input_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
+    input_types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
+    input_strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
+    concrete_inputs: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
 
 
 _NO_ARGS = _Args()
@@ -147,7 +155,7 @@ class _Reader:
             for e, a in zip(calls, args, strict=True)
         )
         self.builder.calls.extend(call_keys, _call, *_intervals(calls), links)
-        range_keys = ((e.pid, e.tid, e.name, e.ph, e.dur is None) for e in ranges)
+        range_keys = ((e.pid, e.tid, e.name, e.ph, e.dur is None, e.cat, _inputs(e.args)) for e in ranges)
         self.builder.calls.extend(range_keys, _range, *_intervals(ranges), np.full(len(ranges), NO_LINK))
 
     def _pair_edges(self) -> None:
@@ -237,10 +245,26 @@ def _call(key: tuple[Any, ...]) -> Call:
 
 
 def _range(key: tuple[Any, ...]) -> Call:
-    pid, tid, name, phase, has_no_end = key
-    is_slice = phase == "X"
-    return Call(
-        pid, tid or 0, str(name or ""), Kind.RANGE if is_slice else Kind.MARK, is_slice and has_no_end
+    pid, tid, name, phase, has_no_end, category, inputs = key
+    name = str(name or "")
+    if phase != "X":
+        return Call(pid, tid or 0, name, Kind.MARK)
+    given = {key: msgspec.Raw(value) for key, value in zip(_INPUT_KEYS, inputs, strict=False) if value}
+    text = (
+        msgspec.json.format(msgspec.json.encode(given), indent=-1).decode(errors="replace") if given else ""
+    )
+    frame = frame_of(category, name, text) if category in FRAME_CATEGORIES else None
+    return Call(pid, tid or 0, name, Kind.RANGE, has_no_end, frame=frame)
+
+
+def _inputs(args: object) -> tuple[bytes, ...]:
+    if type(args) is not _Args or not args.input_dims:
+        return ()
+    return (
+        bytes(args.input_dims),
+        bytes(args.input_types),
+        bytes(args.input_strides),
+        bytes(args.concrete_inputs),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.formats.core.describe import Describer, Details
+from hiptrace.formats.core.nesting import with_stacks
 from hiptrace.formats.core.records import NO_LINK, Call, Reading, Records, Work
 from hiptrace.trace.catalog import NONE, Note, Process
 from hiptrace.trace.model import (
@@ -32,7 +33,8 @@ class Builder:
         """base_unix_ns is the wall-clock time at which the file's clock read 0."""
         call_which, call_start_ns, call_end_ns, call_links = self.calls.take_columns()
         work_which, work_start_ns, work_end_ns, work_links = self.work.take_columns()
-        calls, count = list(self.calls.shared), len(call_which)
+        calls, call_which = with_stacks(list(self.calls.shared), call_which, call_start_ns, call_end_ns)
+        count = len(call_which)
         is_timed = (work_end_ns >= work_start_ns) & (work_end_ns != 0)
         if not is_timed.all():
             self.note(f"gives {np.sum(~is_timed):,} GPU records no valid time. They count as untimed.")
@@ -71,7 +73,7 @@ class Builder:
         row_work = np.concatenate([np.full(count, NONE), work_which[apart]])
         row_work[launches] = work_which[linked[firsts]]
         has_call = np.arange(len(events)) < count
-        self._add_ops(events, row_call, row_work, has_call)
+        self._add_ops(events, calls, row_call, row_work, has_call)
         self._trace.events = events
         if not len(events):
             self.note("holds no calls and no GPU work.")
@@ -89,14 +91,19 @@ class Builder:
         return np.where(matches & (uses[found] == 1), rows[found], NONE)
 
     def _add_ops(
-        self, events: Events, call: NDArray[np.int64], work: NDArray[np.int64], has_call: NDArray[np.bool_]
+        self,
+        events: Events,
+        known: list[Call],
+        call: NDArray[np.int64],
+        work: NDArray[np.int64],
+        has_call: NDArray[np.bool_],
     ) -> None:
-        calls, works = [None, *self.calls.shared], [*self.work.shared, None]
+        calls, works = [None, *known], [*self.work.shared, None]
         sizes = (len(works), len(calls), 2)
         # Sorted by work first, so a process's devices are known by the time of its plain calls.
         keys = np.ravel_multi_index((np.where(work == NONE, len(works) - 1, work), call + 1, has_call), sizes)
         distinct, events.op[:] = np.unique(keys, return_inverse=True)
-        describer = Describer(self._trace, self.details, self.calls.shared, self.work.shared)
+        describer = Describer(self._trace, self.details, known, self.work.shared)
         parts = zip(*(part.tolist() for part in np.unravel_index(distinct, sizes)), strict=True)
         rows = [describer.op(calls[each_call], works[each_work], own) for each_work, each_call, own in parts]
         self._trace.ops = np.array(rows, OP)

@@ -12,7 +12,8 @@ from typing import Any
 
 from hiptrace.formats.core.records import Call, Work, in_blocks
 from hiptrace.symbols.names import kernel_name
-from hiptrace.trace.catalog import NONE, Device, Name, Process, Stream, Thread
+from hiptrace.symbols.owners import user_frame
+from hiptrace.trace.catalog import NONE, Device, Name, Process, Site, Stack, Stream, Thread
 from hiptrace.trace.model import (
     COPY_NAMES,
     FILL_NAME,
@@ -66,6 +67,8 @@ class Describer:
     def _fields(self, call: Call | None, work: Work | None, has_call: bool) -> dict[str, Any]:
         process = call.process if call else work.process if work and work.process is not None else self._main
         op: dict[str, Any] = {"process": self._process(process)}
+        if call and call.stack:
+            op["stack"] = self._stack(call.stack)
         if call and has_call:
             name = self._trace.names.intern(Name.plain(call.name))
             op |= {"kind": call.kind, "name": name, "thread": self._thread(process, call.tid)}
@@ -108,6 +111,10 @@ class Describer:
         shapes = dict(zip(columns, grid + block, strict=True))
         shared_bytes = work.shared_bytes or launch.shared_bytes
         return {"kind": Kind.KERNEL, "name": name, "shared_bytes": shared_bytes, **shapes}
+
+    def _stack(self, frames: tuple[Site, ...]) -> int:
+        sites, place = [*map(self._trace.sites.intern, frames)], user_frame(frames)
+        return self._trace.stacks.intern(Stack.of(sites, NONE if place is None else sites[place]))
 
     def _row(self, key: tuple[Any, ...], make: Callable[[], object]) -> int:
         """The key begins with the name of a table."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hiptrace.trace.catalog import Resources
+from hiptrace.trace.catalog import Resources, Site
 from hiptrace.trace.model import (
     Direction,
     HostMemory,
@@ -38,6 +38,9 @@ class Call(NamedTuple):
     block: Shape = NO_SHAPE
     shared_bytes: int = 0
     bytes: int = 0
+    frame: Site | None = None
+    """Of a range that is also a frame of the calls made inside it."""
+    stack: tuple[Site, ...] = ()
 
     @property
     def is_replay(self) -> bool:

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import msgspec
+
+from hiptrace.analysis.core import stacks
+from hiptrace.formats.export.chrome_stacks import StackFrames
 from hiptrace.formats.tabular.table import RESOURCE_COLUMNS
-from hiptrace.trace.catalog import NONE
+from hiptrace.trace.catalog import NONE, Site, SiteKind
 from hiptrace.trace.model import OP_COLUMNS, Direction, HostMemory, Kind, Method, Status, Trace
 
 Fields = dict[str, Any]
-_CALL_CATEGORIES: dict[int, str] = {Kind.RANGE: "user_annotation", Kind.MARK: "user_annotation"}
+_CALL_CATEGORIES: dict[int, str] = {
+    Kind.RANGE: "user_annotation",
+    Kind.MARK: "user_annotation",
+    Kind.SAMPLE: "stack_sample",
+}
 _WORK_CATEGORIES: dict[int, str] = {
     Kind.COPY: "gpu_memcpy",
     Kind.FILL: "gpu_memset",
@@ -21,6 +29,8 @@ class Slices:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._resources = trace.resource_rows(trace.ops)
+        self.stack_frames = StackFrames(trace)
+        self.has_operator = stacks.ops_under(trace, trace.ops, lambda site: site.kind == SiteKind.OPERATOR)
 
     def call(self, index: int, status: Status) -> tuple[Fields, Fields]:
         """Returns the slice's own keys, and its args. Tools take whatever has `stream` for GPU work."""
@@ -35,9 +45,19 @@ class Slices:
         if op["error"] != NONE:
             args["error"] = self._text(op["error"])
         name = self._text(op["name"] if op["api"] == NONE else op["api"])
-        return {"cat": _CALL_CATEGORIES.get(op["kind"], "cuda_runtime"), "name": name}, args | self._source(
-            op
-        )
+        fields = {"cat": _CALL_CATEGORIES.get(op["kind"], "cuda_runtime"), "name": name}
+        return fields | self._stack(op), args | self._source(op)
+
+    def operator(self, index: int) -> tuple[Fields, Fields]:
+        """The slice around a call that has one, by which TraceLens and HTA find it."""
+        operator = self._operator(self._op(index))
+        assert operator
+        try:
+            inputs = msgspec.json.decode(operator.inputs or "{}", type=Fields)
+        except msgspec.DecodeError:
+            inputs = {}
+        # The reader of our own JSON would take a slice with an `op` for an event.
+        return {"cat": "cpu_op", "name": operator.function}, {k: v for k, v in inputs.items() if "Input" in k}
 
     def work(self, index: int, status: Status, method: Method, is_opened: bool) -> tuple[Fields, Fields]:
         """is_opened: it is a replay whose inside has slices of its own."""
@@ -70,7 +90,15 @@ class Slices:
         return str(getattr(self._trace.names[name], form)) if name != NONE else "unknown"
 
     def _source(self, op: dict[str, int]) -> Fields:
-        return {"source": str(self._trace.sites[op["site"]])} if op["site"] != NONE else {}
+        line, operator = stacks.line_of(self._trace, op), self._operator(op)
+        return ({"source": line} if line else {}) | ({"operator": operator.function} if operator else {})
+
+    def _operator(self, op: dict[str, int]) -> Site | None:
+        return stacks.operator_in(self._trace, stacks.stack_of(self._trace, op))
+
+    def _stack(self, op: dict[str, int]) -> Fields:
+        leaf = 0 if op["stack"] == NONE else self.stack_frames.leaf_of_stack[op["stack"]]
+        return {"sf": str(leaf)} if leaf else {}
 
     def _details(self, index: int, op: dict[str, int]) -> Fields:
         args: Fields = {"bytes": op["bytes"]} if op["bytes"] else {}

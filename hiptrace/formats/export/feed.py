@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hiptrace.analysis.core import units
 from hiptrace.analysis.core.columns import launch_order
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
-from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Note, Rows, reference_fields
+from hiptrace.trace.catalog import NONE, REFERENCES, ROW_TYPES, Note, Rows, Stack, reference_fields
 from hiptrace.trace.model import OP_REFERENCES, Events, Kind, Progress, Trace, is_gpu_work
 from hiptrace.trace.piece import Piece, pieces_of
 from hiptrace.trace.source import Source
@@ -126,10 +126,14 @@ def _narrowed(trace: Trace, processes: list[int]) -> tuple[Trace, NDArray[np.int
     """Also returns each op's new index, or NONE."""
     is_kept = np.isin(trace.ops["process"], processes)
     part = Trace(origin_unix_ns=trace.origin_unix_ns, ops=trace.ops[is_kept])
+    stacks = set(part.ops["stack"].tolist())
     used = {
         "processes": set(processes),
         "names": {name for column in ("name", "api", "error") for name in part.ops[column].tolist()},
-        "sites": set(part.ops["site"].tolist()),
+        "sites": set(part.ops["site"].tolist()).union(
+            *(trace.stacks[each].frames for each in stacks - {NONE})
+        ),
+        "stacks": stacks,
     }
     moved: dict[str, dict[int, int]] = {}
     for table in ROW_TYPES:
@@ -138,6 +142,8 @@ def _narrowed(trace: Trace, processes: list[int]) -> tuple[Trace, NDArray[np.int
         for index, row in enumerate(getattr(trace, table)):
             if table not in used or index in used[table]:
                 fields = {name: moved[REFERENCES[name]].get(getattr(row, name)) for name in references}
+                if table == "stacks":
+                    row = Stack.of(map(moved["sites"].__getitem__, row.frames), row.site)
                 if None not in fields.values():
                     moved[table][index] = rows.add(dataclasses.replace(row, **fields))
     for column in OP_REFERENCES:

@@ -6,7 +6,8 @@ import itertools
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -51,33 +52,55 @@ def export(
     targets = {rank: Path(str(path).replace(_RANK, str(rank))) for rank in ranks}
     for target in targets.values():
         check_target(target, force=force)
-    drafts: dict[Path, Path] = {}
-    try:
+    with drafts_of(list(targets.values()), force=force) as open_draft:
         for index, (rank, target) in enumerate(targets.items()):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            drafts[target] = target.resolve().with_name(f".hiptrace-{secrets.token_hex(8)}.part")
-            with os.fdopen(create_draft(drafts[target], target), "wb") as file:
+            with open_draft(target) as file:
                 part = feed if rank == NONE else feed.only(ranks[rank])
                 share = part_of(progress, index / len(ranks), 1 / len(ranks))
                 _write(part, rank, target.name.lower(), file, share)
-        for target in drafts:
-            check_target(target, force=force)  # Again, since writing can take minutes.
-        for target, draft in drafts.items():
-            draft.replace(target.resolve())
+    return list(targets.values())
+
+
+@contextmanager
+def drafts_of(targets: Sequence[Path], *, force: bool) -> Iterator[Callable[[Path], BinaryIO]]:
+    """Gives a function that opens a hidden file for a target. At the end, each takes its target's place."""
+    drafts: dict[Path, Path] = {}
+    current = targets[0]
+
+    def open_draft(target: Path) -> BinaryIO:
+        nonlocal current
+        current = target
+        target.parent.mkdir(parents=True, exist_ok=True)
+        drafts[target] = target.resolve().with_name(f".hiptrace-{secrets.token_hex(8)}.part")
+        return os.fdopen(create_draft(drafts[target], target), "wb")
+
+    try:
+        yield open_draft
+        for current in drafts:
+            _check_free(current, force=force)  # Again, since writing can take minutes.
+        for current, draft in drafts.items():
+            draft.replace(current.resolve())
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise HiptraceError(f"Cannot write {target}: {cause}. Choose another place.") from error
+        raise HiptraceError(f"Cannot write {current}: {cause}. Choose another place.") from error
     finally:
         for draft in drafts.values():
             if os.path.lexists(draft):
                 draft.unlink()
-    return list(drafts)
 
 
-def check_target(path: Path, *, force: bool) -> None:
+def check_target(
+    path: Path, suffixes: tuple[str, ...] = SUFFIXES, *, force: bool, inputs: Sequence[Path] = ()
+) -> None:
     """Refuses at once what export would refuse."""
-    if not path.name.lower().endswith(SUFFIXES):
-        raise HiptraceError(f"The name {path} tells no format. End it in one of {', '.join(SUFFIXES)}.")
+    if not path.name.lower().endswith(suffixes):
+        raise HiptraceError(f"The name {path} tells no format. End it in one of {', '.join(suffixes)}.")
+    _check_free(path, force=force)
+    if path.resolve() in {each.resolve() for each in inputs}:
+        raise HiptraceError(f"{path} is also an input. Choose another name.")
+
+
+def _check_free(path: Path, *, force: bool) -> None:
     if os.path.lexists(path) and not force:
         raise HiptraceError(f"{path} exists. Choose another name, or add --force to replace it.")
     if os.path.lexists(path) and path.exists() and not path.is_file():

@@ -33,8 +33,9 @@ _Text = Iterator[bytes | pa.Buffer]
 
 
 def write_chrome(feed: Feed, rank: int, file: BinaryIO, progress: Progress) -> None:
-    file.write(_header(feed.catalog, rank))
-    texts = _Writer(feed.catalog, feed.window).texts(feed, progress)
+    slices = Slices(feed.catalog)
+    file.write(_header(feed.catalog, slices, rank))
+    texts = _Writer(feed.catalog, slices, feed.window).texts(feed, progress)
     file.write(memoryview(next(texts, b","))[1:])
     # Writing and compressing release the interpreter, and so go on beside the formatting.
     with ThreadPoolExecutor(1) as thread:
@@ -48,7 +49,7 @@ def write_chrome(feed: Feed, rank: int, file: BinaryIO, progress: Progress) -> N
     file.write(b"\n]}\n")
 
 
-def _header(catalog: Trace, rank: int) -> bytes:
+def _header(catalog: Trace, slices: Slices, rank: int) -> bytes:
     ranks = {process.rank for process in catalog.processes} if rank == NONE else {rank}
     devices = {
         each.ordinal: {
@@ -68,6 +69,7 @@ def _header(catalog: Trace, rank: int) -> bytes:
         "baseTimeNanoseconds": b"%d" % catalog.origin_unix_ns,
         "deviceProperties": msgspec.json.encode(list(devices.values())),
         "hiptrace": encode_catalog(catalog),
+        "stackFrames": msgspec.json.encode(slices.stack_frames.table()),
         "traceEvents": b"[",
     }
     return b"{" + b",\n".join(b'"%s": %s' % (key.encode(), value) for key, value in keys.items())
@@ -76,15 +78,16 @@ def _header(catalog: Trace, rank: int) -> bytes:
 class _Writer:
     """An event's correlation is its row plus 1. Work inside a graph has that of its replay."""
 
-    def __init__(self, catalog: Trace, window: Selection) -> None:
+    def __init__(self, catalog: Trace, slices: Slices, window: Selection) -> None:
         self._catalog, self._window = catalog, window
-        self._tracks, self._slices = Tracks(catalog), Slices(catalog)
+        self._tracks, self._slices = Tracks(catalog), slices
         self._levels, self._replay_levels = DisjointLevels(), DisjointLevels()
         self._kind = np.ascontiguousarray(catalog.ops["kind"])
         self._has_call = catalog.ops["thread"] != NONE
         self._bytes = np.ascontiguousarray(catalog.ops["bytes"])
         self._call_lines, self._work_lines = Lines(self._begin_call), Lines(self._begin_work)
         self._flow_lines, self._projection_lines = Lines(self._begin_flow), Lines(self._begin_projection)
+        self._operator_lines = Lines(self._begin_operator)
         self._counted_pids: set[int] = set()
 
     def texts(self, feed: Feed, progress: Progress) -> _Text:
@@ -126,8 +129,9 @@ class _Writer:
         calls = _chosen(piece, has_call & (kind != Kind.RANGE))
         track, levels = tracks.of_call[calls.events.op], np.zeros(len(calls), np.int64)
         start_ns, end_ns = calls.events.call_start_ns, calls.events.call_end_ns
-        takes_room = self._kind[calls.events.op] != Kind.MARK
+        takes_room = ~np.isin(self._kind[calls.events.op], (Kind.MARK, Kind.SAMPLE))
         levels[takes_room] = self._levels.place(track[takes_room], start_ns[takes_room], end_ns[takes_room])
+        yield from self._operators(calls, levels)
         yield from self._calls(calls, levels)
         ranges.add_calls(_chosen(calls, takes_room & (levels == 0)))
         ranges.add_work(_chosen(piece, is_timed & has_call))
@@ -143,6 +147,16 @@ class _Writer:
         is_inside = ~self._has_call[piece.events.op] & (piece.events.parent != NONE)
         links: Ints = np.where(is_inside, piece.events.parent, piece.ids)
         return links + 1
+
+    def _operators(self, calls: Piece, levels: Ints) -> _Text:
+        """One for each launch, since a stack does not tell when its operator began."""
+        chosen = self._slices.has_operator[calls.events.op] & (calls.events.status == Status.TIMED)
+        events = calls.events[chosen]
+        start, duration = (
+            microseconds(events.call_start_ns),
+            microseconds(events.call_end_ns - events.call_start_ns),
+        )
+        yield from self._operator_lines.format([events.op, levels[chosen]], start, ',"dur":', duration, "}")
 
     def _calls(self, piece: Piece, levels: Ints) -> _Text:
         events = piece.events
@@ -237,10 +251,16 @@ class _Writer:
     def _begin_call(self, op: int, status: int, is_open: int, level: int) -> bytes:
         fields, args = self._slices.call(op, Status(status))
         phase = {"ph": "i", "s": "t"} if self._kind[op] == Kind.MARK else {"ph": "B" if is_open else "X"}
+        purpose = "ranges" if level and self._kind[op] == Kind.RANGE else ""
         ids = self._tracks.ids(
-            int(self._tracks.of_call[op]), level, "ranges" if level and self._kind[op] == Kind.RANGE else ""
+            int(self._tracks.of_call[op]), level, "samples" if self._kind[op] == Kind.SAMPLE else purpose
         )
         return beginning(phase | fields | ids, args) + b',"correlation":'
+
+    def _begin_operator(self, op: int, level: int) -> bytes:
+        fields, args = self._slices.operator(op)
+        ids = self._tracks.ids(int(self._tracks.of_call[op]), level)
+        return beginning({"ph": "X"} | fields | ids | {"args": args}) + b',"ts":'
 
     def _begin_work(self, op: int, status: int, method: int, is_opened: int, level: int) -> bytes:
         fields, args = self._slices.work(op, Status(status), Method(method), bool(is_opened))

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Direction, Events, HostMemory, Kind, Method, Status, Trace
+from hiptrace.analysis.core.stacks import operator_in
+from hiptrace.trace.catalog import NONE, Site
+from hiptrace.trace.model import OP_REFERENCES, Direction, Events, HostMemory, Kind, Method, Status, Trace
 
 RESOURCE_COLUMNS = ("vgprs", "agprs", "sgprs", "lds_bytes", "scratch_bytes", "vgpr_spills", "sgpr_spills")
 
@@ -58,10 +59,13 @@ class EventTables:
         """The columns that depend on the op alone, with a row for each op."""
         trace, ops = self._trace, self._trace.ops
 
+        indexes = {column: ops[column] for column in OP_REFERENCES} | {"site": trace.user_sites(ops)}
+        operators = [operator_in(trace, stack) or Site("", 0) for stack in trace.stacks]
+
         def look_up(column: str, values: Sequence[Any], arrow_type: pa.DataType) -> pa.Array:
             known = pa.array([None if value in ("", NONE) else value for value in values], arrow_type)
             known = known.dictionary_encode() if arrow_type == pa.string() else known
-            return known.take(pa.array(ops[column], mask=ops[column] == NONE))
+            return known.take(pa.array(indexes[column], mask=indexes[column] == NONE))
 
         def text(column: str, values: Iterable[str]) -> pa.Array:
             return look_up(column, list(values), pa.string())
@@ -99,6 +103,8 @@ class EventTables:
             "source_function": text("site", (site.function for site in trace.sites)),
             "source_file": text("site", (site.file for site in trace.sites)),
             "source_line": number("site", (site.line or NONE for site in trace.sites)),
+            "operator": text("stack", (site.function for site in operators)),
+            "operator_inputs": text("stack", (site.inputs for site in operators)),
         }
         resources = trace.resource_rows(trace.ops)
         for name in RESOURCE_COLUMNS:

@@ -201,7 +201,7 @@ def _routes(ops: NDArray[np.void], gpus: NDArray[Any]) -> dict[str, NDArray[Any]
         codes: NDArray[Any] = np.where(owner == NONE, NONE, owner * len(Role) + role)
         return codes
 
-    host_role = np.where(has_text(ops["kind"]), Role.RANGES, Role.CALLS)
+    host_role = np.where(has_text(ops["kind"]) | (ops["kind"] == Kind.SAMPLE), Role.RANGES, Role.CALLS)
     stream_role = np.where(ops["kind"] == Kind.REPLAY, Role.REPLAYS, Role.WORK)
     gpu = np.where(ops["stream"] == NONE, coded(Role.STREAMLESS, gpus), coded(stream_role, ops["stream"]))
     return {

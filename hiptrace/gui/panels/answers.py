@@ -43,6 +43,7 @@ def describe_finding(finding: Finding) -> Description:
         Field("Evidence", finding.evidence, is_long=True),
         Field("Remedy", finding.remedy, is_long=True),
         *([Field("Source", finding.site, is_long=True, is_copyable=True)] if finding.site else []),
+        *([Field("Callers", finding.callers, is_long=True, is_copyable=True)] if finding.callers else []),
         Field("Example", "the selected slice: show its details", is_long=True, row=finding.row),
     ]
     return Description(finding.title, "", 0, fields)

@@ -42,7 +42,7 @@ def _columns(by: str) -> tuple[Column, ...]:
     spread = (
         replace(column, optional=column.optional + 2) if own else column for column in STATS_COLUMNS[3:]
     )
-    return (*names, *STATS_COLUMNS[:3], *own, *spread)
+    return (*names, *STATS_COLUMNS[:3], *own, *(spread if grouping.has_percentiles else ()))
 
 
 _COLUMNS = {by: _columns(by) for by in _GROUPINGS}

@@ -1,6 +1,6 @@
 // Sends calls to the recorder.
 #pragma once
-#include "call.h"
+#include "../core/call.h"
 
 // What stands in the trace where no function of the runtime's was called.
 extern Hook short_calls_hook, host_function_hook, launch_event_hook;

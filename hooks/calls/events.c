@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-#include "names.h"
-#include "session.h"
+#include "../core/names.h"
+#include "../core/session.h"
+#include "../stacks/stacks.h"
 
 Hook short_calls_hook = {.id = MAX_HOOKS + 1, .name = "(short calls)"};
 Hook host_function_hook = {.id = MAX_HOOKS + 2, .name = "(host function)"};
@@ -24,7 +25,7 @@ uint64_t call_put_event(Call *call, Event *event) {
   event->end_ns = call->end_ns;
   // With no room, the facts that the event would need must not use up the reserve.
   if (ring_has_room(ring)) {
-    if (platform->has_call_sites || call->hook == &host_function_hook) event->site = site_id(call->epoch, call->site);
+    event->origin = call->stack = call->hook == &host_function_hook ? site_id(call->epoch, call->site) : stack_id(call);
     if (platform->start) event->api = api_id(call->hook, call->epoch);
     if (event->status == STATUS_FAILED) event->error = error_id(call);
   }

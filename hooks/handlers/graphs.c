@@ -1,0 +1,56 @@
+// Graphs, from the end of their capture to their replays.
+#include "../core/session.h"
+#include "../timing/activity.h"
+#include "../timing/reporter.h"
+#include "../timing/work.h"
+#include "handlers.h"
+
+static Word handle_at(const Call *call, int position) { return *(const Word *)pointer_at(call, position); }
+
+void on_end_capture(Call *call) {
+  uint64_t capture_id = capture_id_of(call, stream_argument(call));
+  forward_recorded(call);
+  if (!call_error(call)) capture_end(call, capture_id, handle_at(call, 2));
+}
+
+void on_instantiate(Call *call) {
+  devices_break_chains();
+  forward_recorded(call);
+  if (!call_error(call)) capture_pass_on(call, call->argument[2], handle_at(call, 1));
+}
+
+void on_replay(Call *call) {
+  // The runtime submits the nodes one by one, so the first runs before the call returns.
+  Work work = {.event.kind = KIND_REPLAY, .waits_inside = true};
+  if (!work_open(call, &work, pointer_at(call, call->entry->stream))) return work_pass(call, &work);
+  // The replays that are timed stand for those of the same graph.
+  if (ring->overhead_ppm) work.event.stratum = (uint8_t)(call->argument[1] * GOLDEN_RATIO >> 56);
+  work_begin(call, &work);
+  if (work.is_reported) work.timer->use.capture = capture_of_graph(call, call->argument[1]);
+  work_forward(call, &work);
+  work_close(call, &work);
+}
+
+void on_node_update(Call *call) {
+  // Replays that have finished are then reported under the names that they ran with.
+  if (activity_may_rename_replays(call)) reporter_catch_up(call->runtime);
+  activity_note_graph_update(call);
+  forward_recorded(call);
+}
+
+void on_graph_update(Call *call) {
+  on_node_update(call);
+  if (!call_error(call)) capture_pass_on(call, call->argument[2], call->argument[1]);
+}
+
+// Before the call, because another thread may be given the same handle before it returns.
+void on_graph_destroy(Call *call) {
+  capture_pass_on(call, 0, call->argument[1]);
+  devices_break_chains();
+  forward_recorded(call);
+}
+
+void on_executable_destroy(Call *call) {
+  activity_note_graph_end(call);
+  on_graph_destroy(call);
+}

@@ -1,0 +1,45 @@
+#include "python_layouts.h"
+
+// tests/capture/python_layout.c prints the row of a new version.
+const PythonLayout python_layouts[] = {
+  {.minor = 10, .object_type = 8, .thread_id = 176, .thread_interpreter = 16, .thread_frame = 24,
+   .thread_evaluation = 48, .evaluation_previous = 8, .frame_previous = 24, .frame_code = 32, .frame_instruction = 96,
+   .code_file = 104, .code_name = 112, .code_first_line = 40, .code_lines = 120, .code_bytes = 176, .ascii_text = 48,
+   .wide_text = 72, .interpreter_collecting = 816},
+  {.minor = 11, .object_type = 8, .thread_id = 152, .thread_interpreter = 16, .thread_evaluation = 56,
+   .evaluation_frame = 8, .evaluation_previous = 16, .frame_previous = 48, .frame_code = 32, .frame_instruction = 56,
+   .frame_is_entry = 68, .code_file = 112, .code_name = 128, .code_first_line = 72, .code_lines = 136,
+   .code_first_traceable = 168, .code_bytes = 184, .ascii_text = 48, .wide_text = 72, .interpreter_collecting = 848},
+  {.minor = 12, .object_type = 8, .thread_id = 136, .thread_interpreter = 16, .thread_evaluation = 56,
+   .evaluation_frame = 0, .evaluation_previous = 8, .frame_previous = 8, .frame_code = 0, .frame_instruction = 56,
+   .frame_owner = 70, .code_file = 112, .code_name = 128, .code_first_line = 68, .code_lines = 136,
+   .code_first_traceable = 176, .code_bytes = 192, .ascii_text = 40, .wide_text = 56, .interpreter_collecting = 312},
+  {.minor = 13, .object_type = 8, .thread_id = 152, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 70, .code_file = 112, .code_name = 128,
+   .code_first_line = 68, .code_lines = 136, .code_first_traceable = 184, .code_bytes = 200, .ascii_text = 40,
+   .wide_text = 56, .debug_gc = 80, .debug_collecting = 576},
+  // Without the GIL.
+  {.minor = 13, .object_type = 24, .thread_id = 152, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 70, .code_file = 128, .code_name = 144,
+   .code_first_line = 84, .code_lines = 152, .code_first_traceable = 200, .code_bytes = 216, .ascii_text = 56,
+   .wide_text = 72, .debug_gc = 80, .debug_collecting = 576},
+  {.minor = 14, .object_type = 8, .thread_id = 152, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 74, .code_file = 112, .code_name = 128,
+   .code_first_line = 68, .code_lines = 136, .code_first_traceable = 192, .code_bytes = 208, .ascii_text = 40,
+   .wide_text = 56, .debug_gc = 88, .debug_collecting = 656},
+  // Without the GIL.
+  {.minor = 14, .object_type = 24, .thread_id = 152, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 78, .frame_copy = 72, .code_copies = 224, .code_file = 128,
+   .code_name = 144, .code_first_line = 84, .code_lines = 152, .code_first_traceable = 208, .code_bytes = 232,
+   .ascii_text = 56, .wide_text = 72, .debug_gc = 88, .debug_collecting = 656},
+  {.minor = 15, .object_type = 8, .thread_id = 176, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 74, .code_file = 112, .code_name = 128,
+   .code_first_line = 68, .code_lines = 136, .code_first_traceable = 192, .code_bytes = 208, .ascii_text = 40,
+   .wide_text = 56, .debug_gc = 88, .debug_collecting = 760},
+  // Without the GIL.
+  {.minor = 15, .object_type = 24, .thread_id = 176, .thread_interpreter = 16, .thread_frame = 72, .frame_previous = 8,
+   .frame_code = 0, .frame_instruction = 56, .frame_owner = 78, .frame_copy = 72, .code_copies = 224, .code_file = 128,
+   .code_name = 144, .code_first_line = 84, .code_lines = 152, .code_first_traceable = 208, .code_bytes = 232,
+   .ascii_text = 56, .wide_text = 72, .debug_gc = 88, .debug_collecting = 760},
+  {0},
+};
