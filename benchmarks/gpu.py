@@ -1,6 +1,6 @@
 """On an NVIDIA GPU: overhead beside Nsight Systems and torch.profiler, and times beside CUPTI's.
 
-    python -m benchmarks.gpu [overhead] [accuracy]
+    python -m benchmarks.gpu [overhead] [accuracy] [stacks]
 
 Each tool has a worker process of its own, and the workers take turns, so that all see the same machine.
 """
@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.connection import Listener
 from pathlib import Path
@@ -20,12 +21,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import HIPTRACE, figure, heading, skipped
+from hiptrace.analysis.core.stacks import operator_in, stack_of
 from hiptrace.analysis.stats.figures import kernel_stats
 from hiptrace.formats.discover.load import load
 from hiptrace.trace.model import Kind, Status, Trace
 
 ROUNDS_AND_STEPS = {"launch-bound GPT-2": (25, 12), "GPU-bound GPT-2": (5, 8)}
 SAMPLED = "hiptrace --overhead 0.3"
+MODELS = ("launch-bound GPT-2", "launch-bound Llama", "launch-bound ResNet-50")
+PEER_WITH_STACKS = "torch.profiler with stacks"
 _BUSY_DELAY_NS = 30_000
 
 
@@ -188,7 +192,65 @@ def accuracy(folder: Path) -> None:
     figure("worst error in the ten largest totals", 100 * max(map(abs, errors[:10])), "%", at_most=3)
 
 
+def _operator_launches(trace: Trace) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
+    """Kernels' launches and GPU time, by their name and innermost operator."""
+    launches, time_ns, events = Counter[tuple[str, str]](), Counter[tuple[str, str]](), trace.events
+    totals_ns = np.bincount(events.op, events.gpu_end_ns - events.gpu_start_ns, len(trace.ops))
+    for op, count, total_ns in zip(
+        trace.ops, np.bincount(events.op, minlength=len(trace.ops)), totals_ns, strict=True
+    ):
+        if op["kind"] == Kind.KERNEL:
+            operator = operator_in(trace, stack_of(trace, op))
+            key = trace.names[op["name"]].short, operator.function if operator else ""
+            launches[key] += int(count)
+            time_ns[key] += int(total_ns)
+    return launches, time_ns
+
+
+def _report_operators(ours: Trace, theirs: Trace) -> None:
+    (launches, time_ns), (their_launches, _) = _operator_launches(ours), _operator_launches(theirs)
+    named_ns = sum(total_ns for (_, operator), total_ns in time_ns.items() if operator)
+    figure("kernel time that has an operator", 100 * named_ns / time_ns.total(), "%", at_least=99)
+    differing = launches - their_launches
+    differing_ns = sum(time_ns[key] * count / launches[key] for key, count in differing.items())
+    figure("whose operator is torch.profiler's", 100 - 100 * differing_ns / time_ns.total(), "%", at_least=99)
+    for (kernel, operator), count in differing.most_common(4):
+        others = [each for name, each in their_launches - launches if name == kernel]
+        print(f"    {count} of {kernel[:60]}: {operator} against {others}")
+
+
+def stacks(folder: Path) -> None:
+    paths = {name: folder / f"{name}.hiptrace" for name in ("hiptrace", "hiptrace --no-stacks")}
+    prefixes = {name: [*HIPTRACE, "run", "-q", "-o", path, *name.split()[1:]] for name, path in paths.items()}
+    with workers(folder, {"untraced": [], "untraced again": [], **prefixes, PEER_WITH_STACKS: []}) as (
+        card,
+        team,
+    ):
+        for model in MODELS:
+            times_s = [
+                [worker.run(model, 10, name * (name == PEER_WITH_STACKS)) for name, worker in team.items()]
+                for _ in range(7)
+            ]
+            step_s = dict(zip(team, np.median(times_s, axis=0), strict=True))
+            heading(f"{model} step on {card}")
+            figure("untraced step", (base_s := step_s.pop("untraced")) * 1e3, "ms")
+            for name, seconds in step_s.items():
+                figure(f"{name} adds", 100 * (seconds / base_s - 1), "%")
+        for name in paths:
+            team[name].finish()
+        for model in MODELS:
+            team["untraced"].run(model, 3, "hiptrace", folder / f"{model}.hiptrace")
+            team[PEER_WITH_STACKS].run(model, 3, PEER_WITH_STACKS, folder / f"{model}.json")
+    for model in MODELS:
+        heading(f"{model} against torch.profiler on {card}")
+        _report_operators(load([folder / f"{model}.hiptrace"]), load([folder / f"{model}.json"]))
+    launches = int((load([paths["hiptrace"]]).column("kind") == Kind.KERNEL).sum())
+    with_stacks, without = (path.stat().st_size / launches for path in paths.values())
+    heading(f"The trace of all three, with {launches:,} launches")
+    figure("stacks add to each launch", with_stacks - without, "B", beside=("to", without), at_most=2)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ["overhead", "accuracy"]:
-            {"overhead": overhead, "accuracy": accuracy}[part](Path(scratch))
+        for part in sys.argv[1:] or ["overhead", "accuracy", "stacks"]:
+            {"overhead": overhead, "accuracy": accuracy, "stacks": stacks}[part](Path(scratch))

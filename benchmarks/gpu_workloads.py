@@ -35,6 +35,36 @@ def gpt2_step(batch: int, tokens: int) -> Step:
     return step
 
 
+def llama_step() -> Step:
+    """Decodes a token, with no graph."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 16,
+        "num_key_value_heads": 8,
+    }
+    with torch.device("cuda"):
+        model = LlamaForCausalLM(LlamaConfig(**sizes)).to(torch.bfloat16).eval()
+    ids = torch.randint(32000, (1, 1), device="cuda")
+    return torch.no_grad()(lambda: model(ids).logits.argmax())
+
+
+def resnet_step() -> Step:
+    from torchvision.models import resnet50
+
+    model, images = resnet50().cuda(), torch.randn(8, 3, 224, 224, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+
+    def step() -> None:
+        model(images).logsumexp(1).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
 def spin(pause_s: float) -> Step:
     """Kernels of about 20 us: back to back, or each on a stream that has gone idle."""
 
@@ -91,6 +121,8 @@ def streams() -> Step:
 WORKLOADS: dict[str, Callable[[], Step]] = {
     "launch-bound GPT-2": lambda: gpt2_step(1, 64),
     "GPU-bound GPT-2": lambda: gpt2_step(16, 1024),
+    "launch-bound Llama": llama_step,
+    "launch-bound ResNet-50": resnet_step,
     "busy spin": lambda: spin(0),
     "idle spin": lambda: spin(80e-6),
     "torch.compile": compiled,
@@ -106,13 +138,15 @@ def run(workload: str, steps: int, tracer: str = "", path: Path | None = None) -
     for _ in range(3):
         step()
     torch.cuda.synchronize()
-    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    has_stacks = tracer == "torch.profiler with stacks"
+    activities = [torch.profiler.ProfilerActivity.CUDA, *[torch.profiler.ProfilerActivity.CPU] * has_stacks]
+    profiler = torch.profiler.profile(activities=activities, with_stack=has_stacks)
     with contextlib.ExitStack() as stack:
         if tracer == "hiptrace":
             import hiptrace
 
             stack.enter_context(hiptrace.record(path))
-        elif tracer == "torch.profiler":
+        elif tracer.startswith("torch.profiler"):
             stack.enter_context(profiler)
         elif tracer == "resume":
             stack.enter_context(torch.cuda.profiler.profile())
@@ -122,7 +156,7 @@ def run(workload: str, steps: int, tracer: str = "", path: Path | None = None) -
             step()
             torch.cuda.synchronize()
             times_s.append(time.perf_counter() - began_s)
-    if tracer == "torch.profiler" and path:
+    if tracer.startswith("torch.profiler") and path:
         profiler.export_chrome_trace(str(path))
     del step
     torch.cuda.empty_cache()

@@ -44,7 +44,7 @@ int main(int, char** words) {
 RESOLVE = """
 import pathlib, sys
 from hiptrace.symbols.sites import resolve
-assert any(site.line for site in resolve(pathlib.Path(sys.argv[1]), [int(each) for each in sys.argv[2:]]))
+assert any(sites[-1].line for sites in resolve(pathlib.Path(sys.argv[1]), [*map(int, sys.argv[2:])]))
 """
 
 

@@ -14,7 +14,7 @@ VIRTUAL_GPU := build/virtual_gpu/libhsa-runtime64.so.1
 ROCTX := build/stand_ins/libroctx64.so.4 build/stand_ins/librocprofiler-sdk-roctx.so.1
 
 VARIANTS := habits-tsan names-stripped names-no-pie resources-gfx1030 module.hsaco libalpha.so libomega.so libeager.so \
-	libbackend.so Kernels.class
+	libbackend.so libcall_tree.so Kernels.class
 HEADERS := $(wildcard samples/*.h samples/advice/*.h)
 
 samples: $(foreach runtime,$(RUNTIMES),$(addprefix $(runtime)/bin/,$(PROGRAMS) $(VARIANTS))) \
@@ -90,6 +90,9 @@ build/objects/resources-gfx1030.o: samples/resources.hip $(HEADERS)
 build/objects/libalpha.o build/objects/libomega.o build/objects/libeager.o: build/objects/lib%.o: \
 		samples/libraries/plugin.hip
 	$(COMPILE) -DKERNEL=$* $(if $(filter eager,$*),-DSTART_WHILE_LOADING)
+
+build/objects/libcall_tree.o: samples/libraries/call_tree.hip $(HEADERS)
+	$(COMPILE)
 
 build/objects/libbackend.o: samples/jvm/backend.hip $(HEADERS)
 	$(COMPILE) -I$(JDK)/include -I$(JDK)/include/linux

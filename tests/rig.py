@@ -26,6 +26,13 @@ def built(path):
     return path
 
 
+def python(version):
+    """A real interpreter, such as "3.14t". That of 3.13 has PyTorch."""
+    return (
+        Path(sys.executable) if version == "3.15" else built(BUILD / f"python-{version}" / "bin" / "python")
+    )
+
+
 @dataclass(frozen=True)
 class Runtime:
     version: str
@@ -58,6 +65,7 @@ HIP_5 = Runtime("5.2.3")
 HIP_6 = Runtime("6.3.3")
 HIP_7 = Runtime("7")
 RUNTIMES = (HIP_5, HIP_6, HIP_7)
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
 
 class Packet(NamedTuple):

@@ -24,6 +24,8 @@ _FLUSH_S, _FOLLOWED_FLUSH_S = 0.5, 0.05
 _RESULT_WAIT_S = 0.2
 # The time of work that has ended is sure to come, though on a busy machine its thread may be slow to read it.
 _ENDED_RESULT_WAIT_S = 1
+# Without its names a stack has no operator and no line, and PyTorch's symbols alone take a second to read.
+_FRAME_NAMES_WAIT_S = 15
 
 
 class Recorder:
@@ -90,7 +92,9 @@ class Recorder:
             self._note_end(traced, has_died=has_died)
         self._flush()
         self._symbolizer.apply_answers(lookup_wait_s)
-        self.builder.stack_table.amend_provisional(is_last=True)
+        stack_table = self.builder.stack_table
+        self._symbolizer.apply_answers(_FRAME_NAMES_WAIT_S, is_enough=lambda: not stack_table.awaits_answers)
+        stack_table.amend_provisional(is_last=True)
         if self._symbolizer.is_behind:
             self.builder.note("The recording ended before all source lines and kernel resources were read.")
         self._symbolizer.close()

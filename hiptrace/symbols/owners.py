@@ -14,7 +14,7 @@ _STANDARD_LIBRARY = re.compile(r".*/lib(?:64)?/python[0-9.]+t?/")
 _FRAMEWORK_MODULE = re.compile(r"(torch|triton|hiptrace)/")
 _FRAMEWORK_BINARY = re.compile(
     r"ld-|lib(c|pthread|stdc\+\+|c\+\+|gcc_s|gomp|i?omp\d?|ffi|[at]san|cuda|cudart)[.-]"
-    r"|lib(amdhip64|hsa-|torch|c10|rocprofiler|roctracer)|_greenlet"
+    r"|lib(amdhip64|hsa-|torch[._]|c10[._]|rocprofiler|roctracer)|_greenlet"
 )
 _VENDOR_BINARY = re.compile(
     r"lib((roc|hip|cu)(blas|fft|rand|solver|sparse|dnn|tensor|rtc)|MIOpen|[nr]ccl|nvrtc|mpi[._c])"

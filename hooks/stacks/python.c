@@ -173,11 +173,16 @@ void python_read_frames(const char *state, bool is_own, PythonFrames *found) {
   const char *address = innermost_frame(state, is_own);
   _Alignas(Word) char frame[MAX_FRAME_BYTES];
   size_t placed = found->count = 0;
-  for (int left = 2 * MAX_PYTHON_FRAMES + 1; address && left-- && copy(frame, address, last_field + 1, is_own);) {
+  found->is_cut = false;
+  // A chain that is read while it changes may even be a circle.
+  for (size_t left = is_own ? SIZE_MAX : 2 * MAX_PYTHON_FRAMES; address; address = FIELD(const char *, frame, layout.frame_previous)) {
+    if (!left-- || !copy(frame, address, last_field + 1, is_own)) break;
     // From 3.12, each native call of the interpreter puts a frame of its own on the native stack.
     bool is_interpreters = layout.frame_owner && frame[layout.frame_owner] >= OWNED_BY_INTERPRETER;
-    if (!is_interpreters) {
-      if (found->count == MAX_PYTHON_FRAMES) break;
+    if (!is_interpreters && found->count == MAX_PYTHON_FRAMES) {
+      found->is_cut = true;
+      if (!layout.frame_owner || placed == found->count) break;  // or else go on to where the last ones run
+    } else if (!is_interpreters) {
       const char *code = (const char *)(FIELD(Word, frame, layout.frame_code) & ~(Word)REFERENCE_TAG);
       found->frames[found->count++] = (PythonFrame){code, position_in(frame, code, is_own), (uintptr_t)evaluation};
     }
@@ -186,9 +191,8 @@ void python_read_frames(const char *state, bool is_own, PythonFrames *found) {
     } else if (evaluation && (!layout.frame_is_entry || frame[layout.frame_is_entry])) {
       evaluation = pointer_in(evaluation, layout.evaluation_previous, is_own);
     }
-    address = FIELD(const char *, frame, layout.frame_previous);
   }
-  found->is_cut = address;
+  found->is_cut |= !!address;
 }
 
 typedef struct {

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hiptrace.trace.catalog import NONE, Device, Name, Process, Site, Stream, Thread
+from hiptrace.symbols.owners import user_frame
+from hiptrace.trace.catalog import NONE, Device, Name, Process, Site, SiteKind, Stack, Stream, Thread
 from hiptrace.trace.model import COPY_NAMES, Direction, Events, Kind, Status, Trace, blank_ops
 
 US = 1000
@@ -38,6 +39,15 @@ class Builder:
 
     def site(self, line):
         return self.trace.sites.intern(Site("app", line, "main", "app.hip", line))
+
+    def stack(self, *frames):
+        """Each is a Site, or the function and line of a frame in the user's Python."""
+        sites = [
+            each if isinstance(each, Site) else Site("", 0, each[0], "app.py", each[1], SiteKind.PYTHON.value)
+            for each in frames
+        ]
+        indexes = [*map(self.trace.sites.intern, sites)]
+        return self.trace.stacks.intern(Stack.of(indexes, indexes[user_frame(sites)]))
 
     def add(self, kind, call=None, gpu=None, name=None, status=None, parent=NONE, process=0, **fields):
         api = self.name(APIS[kind]) if call and kind in APIS else NONE

@@ -1,6 +1,7 @@
 """The C code: its layout against Python's, and its conduct under the sanitizers."""
 
 import ctypes
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -27,6 +28,8 @@ def test_c_and_python_agree_on_the_ring():
         "FIRST_ID": layout.FIRST_ID,
         "TEXT_LIFETIME_IDS": layout.TEXT_LIFETIME_IDS,
         "BRANCH_STREAM": layout.BRANCH_STREAM,
+        "-POSITION_OF_NATIVE": -layout.POSITION_OF_NATIVE,
+        "-POSITION_OF_REMARK": -layout.POSITION_OF_REMARK,
         "sizeof(Ring)": layout.RING_BYTES,
         "sizeof(Record)": layout.RECORD.itemsize,
         "sizeof(Result)": layout.RESULT.itemsize,
@@ -43,6 +46,7 @@ def test_c_and_python_agree_on_the_ring():
     enums = (
         layout.Type,
         layout.Fact,
+        layout.Remark,
         model.Kind,
         model.Status,
         model.Method,
@@ -71,6 +75,21 @@ def test_python_has_linuxs_numbers_for_memory_files():
     assert_in_c("sys/mman.h", {name: value for name, value in numbers.items() if name.startswith("MFD_")})
 
 
+@pytest.mark.parametrize("version", [*rig.PYTHONS, "3.15t"])
+def test_the_layout_of_each_python_is_that_of_its_headers(version, tmp_path):
+    # No free-threaded 3.15 is packaged, and its headers are the same.
+    interpreter, flags = (
+        (rig.python("3.15"), ["-DPy_GIL_DISABLED"]) if version == "3.15t" else (rig.python(version), [])
+    )
+    ask = "import sysconfig; print(sysconfig.get_path('include'))"
+    headers = subprocess.check_output([interpreter, "-c", ask], text=True).strip()
+    source = Path(__file__).with_name("python_layout.c")
+    subprocess.run(["cc", f"-I{headers}", *flags, source, "-o", tmp_path / "layout"], check=True)
+    wanted = dict(map(str.split, subprocess.check_output(tmp_path / "layout", text=True).splitlines()))
+    rows = re.findall(r"\{(\.minor[^}]*)\}", (HOOKS / "stacks" / "python_layouts.c").read_text())
+    assert wanted in [dict(re.findall(r"\.(\w+) = (\d+)", row)) for row in rows]
+
+
 def assert_in_c(header, facts):
     checks = "".join(f'_Static_assert({text} == {value}u, "{text}");\n' for text, value in facts.items())
     subprocess.run(
@@ -79,7 +98,7 @@ def assert_in_c(header, facts):
 
 
 def test_the_c_files_depend_on_each_other_in_one_direction(tmp_path):
-    layers = ["core", "timing", "handlers", "platforms", "entry"]
+    layers = ["core", "stacks", "calls", "timing", "handlers", "platforms", "entry"]
     defined, used = {}, {}
     for source in HOOKS.rglob("*.[cS]"):
         subprocess.run([*CC, "-O0", "-c", source, "-o", tmp_path / "one.o"], check=True)

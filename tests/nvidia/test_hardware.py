@@ -52,10 +52,22 @@ def test_the_portable_sample_on_amd(tmp_path):
 @pytest.mark.parametrize("flags", ["--cudart=static", "--cudart=shared", "--default-stream=per-thread"])
 def test_the_portable_sample_on_nvidia(tmp_path, flags):
     program, libraries = tmp_path / "smooth", Path(shutil.which("nvcc")).resolve().parent.parent / "lib64"
-    build = ["nvcc", "-x", "cu", "--extended-lambda", "-arch=native", f"-Xlinker=-rpath={libraries}", flags]
+    build = [
+        "nvcc",
+        "-x",
+        "cu",
+        "-g",
+        "--extended-lambda",
+        "-arch=native",
+        f"-Xlinker=-rpath={libraries}",
+        flags,
+    ]
     subprocess.run([*build, SOURCE, "-o", program], check=True)
     assert traced(tmp_path / "trace", program) == subprocess.check_output(program, text=True)
     assert timed_calls(tmp_path / "trace") == CALLS
+    sites = hiptrace.open(tmp_path / "trace").stats("site", kernel="")["name"].to_pylist()
+    source = SOURCE.read_text().splitlines()
+    assert all("<<<" in source[int(site.rpartition(":")[2].rstrip(")")) - 1] for site in sites), sites
     trace = read_trace(tmp_path / "trace")
     kind, size = trace.column("kind"), trace.column("bytes")
     assert sorted(size[kind == Kind.COPY]) == [4 << 16, 4 << 16, 8 << 16, 8 << 16]
@@ -102,3 +114,31 @@ def test_twenty_attaches_leave_the_results_bit_identical(tmp_path, processes, at
         runs = list(pool.map(train_and_attach, range(processes)))
     untraced = subprocess.check_output([*training, str(max(map(len, runs)))], text=True).splitlines(True)
     assert runs == [untraced[: len(results)] for results in runs]
+
+
+@pytest.mark.gpu
+@needs_gpu
+@needs_torch
+@pytest.mark.parametrize("way", ["run", "attach"])
+def test_a_planted_item_and_a_slow_loader_are_found_by_their_lines(tmp_path, way):
+    script, output, pipe = HERE / "planted.py", tmp_path / "trace.hiptrace", subprocess.PIPE
+    if way == "run":
+        traced(output, sys.executable, script, input="\n")
+    else:
+        with subprocess.Popen([sys.executable, script], stdin=pipe, stdout=pipe, text=True) as program:
+            program.stdout.readline()
+            with subprocess.Popen(
+                [*HIPTRACE, "attach", str(program.pid), "-o", output], stderr=pipe
+            ) as tracer:
+                assert b"recording" in tracer.stderr.readline()
+                program.communicate("\n")
+                tracer.communicate()
+    line_of = {text.partition("  # ")[2]: at for at, text in enumerate(script.read_text().splitlines(), 1)}
+    recording = hiptrace.open(output)
+    rule_at = {finding.site: finding.rule for finding in reversed(recording.findings())}
+    assert rule_at[f"Slow.__getitem__ (tests/nvidia/planted.py:{line_of['the slow loader']})"] == "host-work"
+    assert rule_at[f"train (tests/nvidia/planted.py:{line_of['the wait']})"].startswith(
+        ("wait-", "blocking-")
+    )
+    forward = recording.stats("operator", under="^forward$").to_pylist()
+    assert {row["name"]: row["launches"] for row in forward}["aten::relu"] == 40 * 16

@@ -57,6 +57,14 @@ class Recording:
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return [Event(row | ops[row["op"]]) for row in rows]
 
+    def frames(self, event):
+        """The outermost first."""
+        return [self.trace.sites[index] for index in event.stack.frames]
+
+    def line(self, event):
+        """The user's own."""
+        return self.trace.sites[event.stack.site]
+
     def of(self, kind):
         return [event for event in self.events if event.kind == kind]
 

@@ -140,7 +140,7 @@ def fuzz(path, rounds):
         read_every_way(path, whole.replace(part, edited(part, edits), 1))
         elf.kernel_at(path, handle)
         elf.find_functions(path, ["main", "hipLaunchKernel"])
-        assert [site.offset for site in sites.resolve(path, calls)] == calls
+        assert [each[-1].offset for each in sites.resolve(path, calls)] == calls
     with open("/proc/self/status") as status:  # noqa: PTH123
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) >> 10
 

@@ -22,8 +22,12 @@ def marked(source, functions):
     }
 
 
+def innermost(program, addresses):
+    return [each[-1] for each in sites.resolve(program, addresses)]
+
+
 def places(program, callee):
-    found = sites.resolve(program, binaries.return_addresses(program, callee))
+    found = innermost(program, binaries.return_addresses(program, callee))
     return {(site.function, site.file, site.line) for site in found if "__device_stub" not in site.function}
 
 
@@ -84,9 +88,9 @@ def wait():
 def test_falls_back_to_the_symbol_and_then_to_the_offset(tmp_path, wait):
     binaries.run("strip", "--strip-debug", binaries.usual_program(), "-o", tmp_path / "symbols")
     binaries.run("strip", binaries.usual_program(), "-o", tmp_path / "bare")
-    assert sites.resolve(tmp_path / "symbols", [wait]) == [Site("symbols", wait, "physics::Solver::step")]
-    assert sites.resolve(tmp_path / "bare", [wait]) == [Site("bare", wait)]
-    assert sites.resolve(tmp_path / "missing", [wait]) == [Site("missing", wait)]
+    assert innermost(tmp_path / "symbols", [wait]) == [Site("symbols", wait, "physics::Solver::step")]
+    assert innermost(tmp_path / "bare", [wait]) == [Site("bare", wait)]
+    assert innermost(tmp_path / "missing", [wait]) == [Site("missing", wait)]
 
 
 def test_a_separate_debug_file_counts_only_if_it_is_of_the_same_build(tmp_path, wait):
@@ -95,16 +99,16 @@ def test_a_separate_debug_file_counts_only_if_it_is_of_the_same_build(tmp_path, 
     binaries.run("objcopy", "-S", f"--add-gnu-debuglink={debug}", binaries.usual_program(), tmp_path / "app")
     assert places(tmp_path / "app", "hipMalloc") == marked("kernels.hip", {"main-malloc": "main"})
     binaries.run("objcopy", "--only-keep-debug", binaries.hip_program(*BUILDS["dwarf4-library"]), debug)
-    assert sites.resolve(tmp_path / "app", [wait]) == [Site("app", wait)]
+    assert innermost(tmp_path / "app", [wait]) == [Site("app", wait)]
 
 
 def test_keeps_order_and_repeats_and_makes_nothing_up(wait):
     wild = [0, 1 << 40, -5]
-    found = sites.resolve(binaries.usual_program(), [wait, *wild, wait])
+    found = innermost(binaries.usual_program(), [wait, *wild, wait])
     assert found[0] == found[-1] != Site("app", wait)
     assert found[1:-1] == [Site("app", address) for address in wild]
 
 
 def test_running_out_of_time_costs_only_the_line(monkeypatch, wait):
     monkeypatch.setattr(sites, "TIME_LIMIT_S", 0)
-    assert sites.resolve(binaries.usual_program(), [wait]) == [Site("app", wait, "physics::Solver::step")]
+    assert innermost(binaries.usual_program(), [wait]) == [Site("app", wait, "physics::Solver::step")]

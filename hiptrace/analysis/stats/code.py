@@ -19,7 +19,7 @@ from hiptrace.analysis.core.columns import (
 from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.stats.figures import Stats, records
 from hiptrace.analysis.stats.tally import Table, Tally
-from hiptrace.trace.catalog import NONE, Site, SiteKind
+from hiptrace.trace.catalog import NONE, Owner, Site, SiteKind
 from hiptrace.trace.model import Trace
 
 
@@ -96,9 +96,14 @@ def code_table(label_of: Callable[[Site], str], rest: str, catalog: Trace, tally
     label_of_site = np.array([labels.setdefault(label_of(each), len(labels)) for each in catalog.sites], int)
     stack, site = stacks.frame_pairs(catalog, examples)
     label = label_of_site[site]
-    stack, label = stack[label != 0], label[label != 0]
+    stack, site, label = stack[label != 0], site[label != 0], label[label != 0]
+    is_callers = np.array(
+        [each.kind != SiteKind.NATIVE or each.owner == Owner.USER for each in catalog.sites], bool
+    )[site]
     innermost = np.zeros(len(examples), np.int64)
-    innermost[stack] = label  # The last of each stack stays.
+    # The last of each stack stays. A library's native frames only do what their caller asked for.
+    innermost[stack] = label
+    innermost[stack[is_callers]] = label[is_callers]
     unlabelled = np.flatnonzero(innermost == 0)
     # A recursive function counts its work once.
     pairs = np.unique(np.append(stack * len(labels) + label, unlabelled * len(labels)))

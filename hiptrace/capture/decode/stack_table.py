@@ -23,6 +23,10 @@ class StackTable:
         self._unanswered: set[int] = set()
         self._provisional: deque[Stack] = deque()
 
+    @property
+    def awaits_answers(self) -> bool:
+        return bool(self._unanswered)
+
     def add_native_site(self, site: Site, file: Path | None, symbolizer: Symbolizer) -> int:
         index = self.sites.intern(site)
         if file and index not in self._expansions:

@@ -52,9 +52,9 @@ class Symbolizer:
         self._waiting[self._asked] = then
         self._requests.put((self._asked, method, arguments))
 
-    def apply_answers(self, wait_s: float = 0) -> None:
+    def apply_answers(self, wait_s: float = 0, is_enough: Callable[[], bool] = lambda: False) -> None:
         deadline_s = time.monotonic() + wait_s
-        while self._waiting:
+        while self._waiting and not is_enough():
             try:
                 answer = self._answers.get(timeout=max(0, deadline_s - time.monotonic()))
             except queue.Empty:
