@@ -1,4 +1,5 @@
 // NVTX is a header that each library compiles in, with a table of callbacks that a tool fills. So it has nothing to hook.
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
@@ -10,6 +11,7 @@
 
 #define NO_DEPTH -2  // what a push or pop returns with no tool
 #define MAX_WIDE_CHARACTERS 256
+#define MAX_TABLES 256
 // A library with more writable data keeps GPU code there, which a search would page in.
 #define MAX_SEARCHED_BYTES (8 << 20)
 
@@ -150,18 +152,27 @@ READS_OTHER_FRAMES static bool is_nvtx_table(const Globals *globals, const struc
          binary_holds(binary, (uintptr_t)globals->set_version, PF_X);
 }
 
-static int adopt_tables_of(struct dl_phdr_info *binary, size_t size, void *unused) {
-  (void)size, (void)unused;
+typedef struct {
+  const Globals *tables[MAX_TABLES];
+  size_t count;
+} Found;
+
+static int find_tables(struct dl_phdr_info *binary, UNUSED size_t size, void *data) {
+  Found *found = data;
   for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++) {
     if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W) || segment->p_filesz > MAX_SEARCHED_BYTES) continue;
     uintptr_t first = binary->dlpi_addr + segment->p_vaddr;
     for (uintptr_t at = (first + 7) & -8; at + sizeof(Globals) <= first + segment->p_filesz; at += 8)
-      if (is_nvtx_table((const Globals *)at, binary)) adopt(&((const Globals *)at)->callbacks);
+      if (found->count < MAX_TABLES && is_nvtx_table((const Globals *)at, binary)) found->tables[found->count++] = (const Globals *)at;
   }
   return 0;
 }
 
 // For a process that started with no tool: finds the tables in its libraries, stripped or not, and fills them.
 EXPORT void hiptrace_adopt_nvtx(void) {
-  if (!getenv("NVTX_INJECTION64_PATH")) dl_iterate_phdr(adopt_tables_of, NULL);
+  Found found = {.count = 0};
+  if (!getenv("NVTX_INJECTION64_PATH")) dl_iterate_phdr(find_tables, &found);
+  // dladdr waits for a dlopen that may still be relocating the library.
+  for (size_t index = 0; index < found.count; index++)
+    if (dladdr(found.tables[index], &(Dl_info){0})) adopt(&found.tables[index]->callbacks);
 }

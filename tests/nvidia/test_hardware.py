@@ -121,7 +121,11 @@ def test_twenty_attaches_leave_the_results_bit_identical(tmp_path, processes, at
 @needs_torch
 @pytest.mark.parametrize("way", ["run", "attach"])
 def test_a_planted_item_and_a_slow_loader_are_found_by_their_lines(tmp_path, way):
-    script, output, pipe = HERE / "planted.py", tmp_path / "trace.hiptrace", subprocess.PIPE
+    script, output, pipe = (
+        rig.SAMPLES / "pytorch" / "starved.py",
+        tmp_path / "trace.hiptrace",
+        subprocess.PIPE,
+    )
     if way == "run":
         traced(output, sys.executable, script, input="\n")
     else:
@@ -136,9 +140,7 @@ def test_a_planted_item_and_a_slow_loader_are_found_by_their_lines(tmp_path, way
     line_of = {text.partition("  # ")[2]: at for at, text in enumerate(script.read_text().splitlines(), 1)}
     recording = hiptrace.open(output)
     rule_at = {finding.site: finding.rule for finding in reversed(recording.findings())}
-    assert rule_at[f"Slow.__getitem__ (tests/nvidia/planted.py:{line_of['the slow loader']})"] == "host-work"
-    assert rule_at[f"train (tests/nvidia/planted.py:{line_of['the wait']})"].startswith(
-        ("wait-", "blocking-")
-    )
+    assert rule_at[f"Slow.__getitem__ (starved.py:{line_of['the slow loader']})"] == "host-work"
+    assert rule_at[f"train (starved.py:{line_of['the wait']})"].startswith(("wait-", "blocking-"))
     forward = recording.stats("operator", under="^forward$").to_pylist()
     assert {row["name"]: row["launches"] for row in forward}["aten::relu"] == 40 * 16

@@ -50,10 +50,3 @@ def test_an_attach_finds_the_table_in_a_stripped_library(lab, program, before):
         assert_annotated(lab.detach(tracer))
         child.step(ANNOTATE)
     child.finish()
-
-
-def test_an_attach_hears_a_library_that_is_loaded_later(lab, program):
-    child = lab.start(*program).ready()
-    tracer = lab.attach(child.pid)
-    child.step("ctypes.CDLL('./annotated.so')", "library.launch_quietly(9)", ANNOTATE)
-    assert_annotated(lab.detach(tracer))

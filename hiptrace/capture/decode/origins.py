@@ -110,7 +110,7 @@ class Origins:
         words, known = array("q", data[: len(data) // 8 * 8]), self._frames
         for word in set(words).difference(known):
             known[word] = self._frame(word & 0xFFFFFFFF, word >> 32)
-        frames = (site for site in map(known.__getitem__, reversed(words)) if site != NONE)
+        frames = [site for site in map(known.__getitem__, reversed(words)) if site != NONE]
         self._raw_stacks[numbers[0]] = Stack.of(frames, self._sites.get(numbers[1], NONE))
 
     def _frame(self, its_id: int, position: int) -> int:

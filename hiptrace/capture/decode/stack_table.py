@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections import deque
 from pathlib import Path
 
@@ -18,8 +17,9 @@ class StackTable:
     def __init__(self, catalog: Catalog) -> None:
         self.sites, self._stacks = catalog.sites, catalog.stacks
         self._index_of_raw: dict[Stack, int] = {}
-        self._expansions: dict[int, list[int]] = {}
-        """For a native site that has been asked about: its operator, and the functions inlined there."""
+        self._outer_functions: dict[int, list[int]] = {}
+        """For each native site that has been asked about: those that its own function is inlined in."""
+        self._operators: dict[int, int] = {}
         self._unanswered: set[int] = set()
         self._provisional: deque[Stack] = deque()
 
@@ -29,8 +29,8 @@ class StackTable:
 
     def add_native_site(self, site: Site, file: Path | None, symbolizer: Symbolizer) -> int:
         index = self.sites.intern(site)
-        if file and index not in self._expansions:
-            self._expansions[index] = [index]
+        if file and index not in self._outer_functions:
+            self._outer_functions[index] = []
             self._unanswered.add(index)
             arguments = file, Owner(site.owner), site.offset
             symbolizer.ask("site", *arguments, then=lambda found: self._take_answer(index, found))
@@ -63,18 +63,19 @@ class StackTable:
         binary = self.sites[index].binary
         *outer, own = (dataclasses.replace(each, binary=binary) if each.binary else each for each in found)
         self.sites.amend(index, function=own.function, file=own.file, line=own.line, owner=own.owner)
-        self._expansions[index] = [*map(self.sites.intern, outer), index]
+        if outer and outer[0].kind == SiteKind.OPERATOR:
+            self._operators[index] = self.sites.intern(outer.pop(0))
+        self._outer_functions[index] = [*map(self.sites.intern, outer)]
 
     def _resolved(self, raw: Stack) -> Stack:
-        physical = self._with_direct_caller(raw)
-        expanded = itertools.chain.from_iterable(self._expansions.get(each) or (each,) for each in physical)
-        frames, last_operator = [], NONE
-        for index in expanded:
+        frames, operator = list[int](), NONE
+        for index in self._with_direct_caller(raw):
             # An operator passes through several dispatch keys, and has a frame for each.
-            if index != last_operator:
-                frames.append(index)
-                last_operator = index if self.sites[index].kind == SiteKind.OPERATOR else last_operator
-        place = user_frame([self.sites[each] for each in frames])
+            if index in self._operators and self._operators[index] != operator:
+                frames.append(operator := self._operators[index])
+            frames += self._outer_functions.get(index, ())
+            frames.append(index)
+        place = user_frame([*map(self.sites.__getitem__, frames)])
         return Stack.of(frames, NONE if place is None else frames[place])
 
     def _with_direct_caller(self, raw: Stack) -> list[int]:
@@ -89,4 +90,4 @@ class StackTable:
         return [*frames, raw.site]
 
     def _function_at(self, index: int) -> str:
-        return self.sites[self._expansions.get(index, [index])[0]].function
+        return self.sites[[*self._outer_functions.get(index, ()), index][0]].function

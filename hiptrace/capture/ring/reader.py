@@ -31,10 +31,11 @@ class Batch:
 
     def split(self, size: int) -> list[Batch]:
         """Into pieces of about that many records, if it is much longer. A fact stays beside its text."""
-        if len(self.records) < 3 * size:
+        if len(self.records) < 2 * size:
             return [self]
         starts = np.flatnonzero(self.records["type"] != layout.Type.TEXT.value)
-        cuts = [0, *starts[size::size].tolist(), len(self.records)]
+        wanted = np.searchsorted(starts, np.arange(size, len(self.records), size))
+        cuts = sorted({0, *starts[wanted[wanted < len(starts)]].tolist(), len(self.records)})
         return [Batch(self.records[start:end], self.first_ticket + start) for start, end in pairwise(cuts)]
 
 
