@@ -18,7 +18,12 @@ READY = "hiptrace: recording"
 
 @contextlib.contextmanager
 def record(
-    path: str | os.PathLike[str], *, force: bool = False, kernel: str | None = None, timing: bool = True
+    path: str | os.PathLike[str],
+    *,
+    force: bool = False,
+    kernel: str | None = None,
+    timing: bool = True,
+    stacks: bool = True,
 ) -> Iterator[Path]:
     """Traces this process's GPU work inside the block. The file is whole when the block has ended.
 
@@ -38,6 +43,7 @@ def record(
     command += (
         (["--force"] if force else [])
         + (["--no-timing"] if not timing else [])
+        + (["--no-stacks"] if not stacks else [])
         + ([f"--kernel={kernel}"] if kernel else [])
     )
     # In a session of its own, so that Ctrl+C ends the block first and the recording after it.

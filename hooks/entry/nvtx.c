@@ -11,7 +11,6 @@
 
 #define NO_DEPTH -2  // what a push or pop returns with no tool
 #define MAX_WIDE_CHARACTERS 256
-#define MAX_TABLES 256
 // A library with more writable data keeps GPU code there, which a search would page in.
 #define MAX_SEARCHED_BYTES (8 << 20)
 
@@ -153,26 +152,40 @@ READS_OTHER_FRAMES static bool is_nvtx_table(const Globals *globals, const struc
 }
 
 typedef struct {
-  const Globals *tables[MAX_TABLES];
+  const Globals **tables;
   size_t count;
 } Found;
 
-static int find_tables(struct dl_phdr_info *binary, UNUSED size_t size, void *data) {
-  Found *found = data;
+// These have hundreds of tables, for ranges of their own that are off by default.
+static bool is_nvidias_library(const char *path) {
+  const char *const prefixes[] = {"libcublas", "libcudnn", "libcufft", "libcupti", "libcusolver", "libcusparse"};
+  for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
+    if (!strncmp(basename(path), prefixes[index], strlen(prefixes[index]))) return true;
+  return false;
+}
+
+static void add_table(Found *found, const Globals *table) {
+  const Globals **tables = reallocarray(found->tables, found->count + 1, sizeof *tables);
+  if (tables) (found->tables = tables)[found->count++] = table;
+}
+
+static int find_tables(struct dl_phdr_info *binary, UNUSED size_t size, void *found) {
+  if (is_nvidias_library(binary->dlpi_name)) return 0;
   for (const ElfW(Phdr) *segment = binary->dlpi_phdr; segment < binary->dlpi_phdr + binary->dlpi_phnum; segment++) {
     if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W) || segment->p_filesz > MAX_SEARCHED_BYTES) continue;
     uintptr_t first = binary->dlpi_addr + segment->p_vaddr;
     for (uintptr_t at = (first + 7) & -8; at + sizeof(Globals) <= first + segment->p_filesz; at += 8)
-      if (found->count < MAX_TABLES && is_nvtx_table((const Globals *)at, binary)) found->tables[found->count++] = (const Globals *)at;
+      if (is_nvtx_table((const Globals *)at, binary)) add_table(found, (const Globals *)at);
   }
   return 0;
 }
 
 // For a process that started with no tool: finds the tables in its libraries, stripped or not, and fills them.
 EXPORT void hiptrace_adopt_nvtx(void) {
-  Found found = {.count = 0};
+  Found found = {0};
   if (!getenv("NVTX_INJECTION64_PATH")) dl_iterate_phdr(find_tables, &found);
   // dladdr waits for a dlopen that may still be relocating the library.
   for (size_t index = 0; index < found.count; index++)
     if (dladdr(found.tables[index], &(Dl_info){0})) adopt(&found.tables[index]->callbacks);
+  free(found.tables);
 }

@@ -12,6 +12,7 @@
 #define FIRST_TABLE_SLOTS 256
 // Beyond this a thread forgets what it knows, and unwinds again.
 #define MAX_KNOWN_BYTES (16 << 20)
+#define CACHE_LINE_BYTES 64
 #define MAX_STACK_BYTES (1 << 30)
 
 typedef struct __attribute__((packed, aligned(4))) {
@@ -153,6 +154,8 @@ READS_OTHER_FRAMES uint64_t native_hash(NativeStacks *known, const Word *caller)
   size_t shared_reads = 0;
   for (const Branch *branch; (branch = find_slot(known->table, known->slot_count, key)->branch);) {
     const Read *read = branch->reads, *end = read + branch->count;
+    // In a real step it has left the cache, and its lines then come side by side.
+    for (const char *line = (const char *)read; line < (const char *)end; line += CACHE_LINE_BYTES) __builtin_prefetch(line);
     while (read < end && caller[read->slot] == read->value) read++;
     if (read == end) return branch->hash;
     shared_reads += (size_t)(read - branch->reads) + 1;

@@ -1,5 +1,6 @@
 """NVTX, from NVIDIA's own header."""
 
+import shutil
 import subprocess
 from importlib import metadata
 
@@ -41,9 +42,11 @@ def test_ranges_and_marks_under_run_return_what_they_do_untraced(lab, program):
 
 
 @pytest.mark.parametrize("before", [ANNOTATE, "ctypes.CDLL('./annotated.so')"], ids=["used", "only loaded"])
-def test_an_attach_finds_the_table_in_a_stripped_library(lab, program, before):
+def test_an_attach_finds_the_table_in_a_stripped_library_among_hundreds(lab, program, before):
+    for copy in range(300):
+        shutil.copy(lab.folder / "annotated.so", lab.folder / f"{copy}.so")
     child = lab.start(*program).ready()
-    child.step(before)
+    child.step("[ctypes.CDLL(f'./{copy}.so') for copy in range(300)]", before)
     for _ in range(2):
         tracer = lab.attach(child.pid)
         child.step(ANNOTATE)

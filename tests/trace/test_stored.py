@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+import hiptrace
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.formats.discover.load import open_source
 from hiptrace.trace.catalog import Site
@@ -35,6 +36,15 @@ def test_a_version_2_flight_recording_opens_with_its_totals():
     assert (summary.devices[0].busy_ns, summary.memory[0].allocations) == (150_266_193, 34)
     tick = summary.kernels[0]
     assert (tick.name, tick.total_ns, tick.median_ns, tick.p90_ns) == ("tick", 43_500_000, 14_500, 22_100)
+
+
+def test_a_version_3_trace_opens_with_its_stacks_and_samples():
+    recording = hiptrace.open(rig.SAMPLES / "pytorch" / "starved.hiptrace")
+    operators = {row["name"]: row["launches"] for row in recording.stats("operator").to_pylist()}
+    assert (operators["aten::addmm"], operators["aten::item"], operators["ReluBackward0"]) == (640, 640, 640)
+    finding = recording.findings()[0]
+    assert (finding.rule, finding.site) == ("host-work", "Slow.__getitem__ (starved.py:13)")
+    assert finding.callers == "train (starved.py:18) < <module> (starved.py:32)"
 
 
 def test_the_pytorch_sample_opens_whole():

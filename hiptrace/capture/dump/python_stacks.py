@@ -69,7 +69,8 @@ def read_python_stacks(pid: int, memory: Memory) -> dict[int, PythonStack]:
 @cache
 def _py_spy() -> str:
     """It is installed as a program, whose folder need not be on the PATH."""
-    return next(str(each.locate()) for each in metadata.files("py-spy") or () if each.name == "py-spy")
+    installed = (str(each.locate()) for each in metadata.files("py-spy") or () if each.name == "py-spy")
+    return next(installed, "py-spy")
 
 
 def _evaluations(pid: int, thread: _SpiedThread) -> list[list[Frame]]:

@@ -278,6 +278,7 @@ class _Writer:
             "ph": "X",
             "cat": "gpu_user_annotation",
             "name": self._slices.call(op, Status.DONE)[0]["name"],
+            "args": {},  # TraceLens needs them of whatever has an operator's name.
         }
         return beginning(fields | self._tracks.ids(track, level, "ranges")) + b',"ts":'
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,8 +19,13 @@ SUFFIXES = (".svg", ".folded", ".json")
 _WIDTH_PX, _ROW_PX, _MARGIN_PX, _CHARACTER_PX, _NARROWEST_PX = 1400, 18, 10, 6.7, 0.3
 # XML cannot hold these, and a folded stack is one line.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_LEGEND = {"your code": 28, "packages": 205, "frameworks": 230, "operators": 130, "GPU work or cause": 280}
-"""Each has a hue."""
+_LEGEND = {
+    "your code": "#f6b875",
+    "packages": "#9ccbee",
+    "frameworks": "#d3d8df",
+    "operators": "#a3dba8",
+    "GPU work or cause": "#d4b5f0",
+}
 
 
 def write_flame(flame: Flame, caveats: Sequence[str], path: Path, *, force: bool) -> None:
@@ -90,7 +94,7 @@ def _boxes(flame: Flame, least_weight: float) -> Iterator[tuple[Site, int, int, 
             left += callee.weight
 
 
-def _hue(site: Site) -> int:
+def _colour(site: Site) -> str:
     by_kind: dict[int, str] = {SiteKind.OPERATOR: "operators", SiteKind.REMARK: "GPU work or cause"}
     by_owner: dict[int, str] = {Owner.USER: "your code", Owner.PACKAGE: "packages"}
     return _LEGEND[by_kind.get(site.kind) or by_owner.get(site.owner, "frameworks")]
@@ -119,16 +123,15 @@ def _picture(flame: Flame, caveats: Sequence[str]) -> bytes:
     for row, text in enumerate(caveats, 2):
         _add(svg, "text", _CONTROLS.sub("?", text), x=_MARGIN_PX, y=row * _ROW_PX + 2, fill="#7a5b00")
     x_px = _WIDTH_PX - _MARGIN_PX
-    for name, hue in reversed(_LEGEND.items()):
+    for name, colour in reversed(_LEGEND.items()):
         x_px -= round(len(name) * _CHARACTER_PX) + 28
-        _add(svg, "rect", x=x_px, y=10, width=11, height=11, fill=f"hsl({hue},70%,76%)")
+        _add(svg, "rect", x=x_px, y=10, width=11, height=11, fill=colour)
         _add(svg, "text", name, x=x_px + 15, y=_ROW_PX + 2)
     for site, depth, left, weight in boxes:
         label, box, width_px = _label(site), _add(svg, "g"), weight * scale_px
         left_px, y_px = _MARGIN_PX + left * scale_px, top_px + depth * _ROW_PX
         _add(box, "title", f"{label}\n{spell(weight)}, {units.percent(weight / total)}")
-        fill = f"hsl({_hue(site)},70%,{70 + zlib.crc32(label.encode()) % 14}%)"
-        edges = {"stroke": "white", "stroke_width": min(0.6, round(width_px / 4, 2))}
+        edges = {"stroke": "white", "stroke_width": min(1, round(width_px / 4, 2))}
         _add(
             box,
             "rect",
@@ -136,7 +139,7 @@ def _picture(flame: Flame, caveats: Sequence[str]) -> bytes:
             y=y_px,
             width=f"{width_px:.2f}",
             height=_ROW_PX - 1,
-            fill=fill,
+            fill=_colour(site),
             **edges,
         )
         if (room := int((width_px - 6) / _CHARACTER_PX)) >= 4:
