@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hiptrace.analysis.core import naming, stacks
 from hiptrace.analysis.core.columns import Ints, distinct, sum_by
@@ -79,7 +80,7 @@ def _gpu_time(source: Source, selection: Selection, progress: Progress) -> Itera
         yield _Part(catalog, op, naming.name_of(catalog, op["name"]).short, total_ns, error_ns is not None)
 
 
-def _summed(op: Ints, leaf: Ints, weights: Ints) -> Iterator[tuple[int, int, int]]:
+def _summed(op: NDArray[Any], leaf: NDArray[Any], weights: Ints) -> Iterator[tuple[int, int, int]]:
     firsts, group = distinct(op, leaf)
     sums = sum_by(group, weights, len(firsts))
     return zip(op[firsts].tolist(), leaf[firsts].tolist(), sums.tolist(), strict=True)
@@ -96,9 +97,7 @@ def _idle_time(source: Source, selection: Selection, progress: Progress) -> Iter
             is_hosts = gaps.cause == Cause.HOST_WORK.value
             length_ns[is_hosts] -= sum_by(sampled.gap, sampled.length_ns, int(is_hosts.sum()))
             length_ns *= is_chosen[gaps.blamed_row]
-            for op, cause, total_ns in _summed(
-                trace.events.op[gaps.blamed_row], gaps.cause.astype(np.int64), length_ns
-            ):
+            for op, cause, total_ns in _summed(trace.events.op[gaps.blamed_row], gaps.cause, length_ns):
                 yield _Part(trace, trace.ops[op], f"({Cause(cause).label})", total_ns)
             sample_op, sample_ns = trace.events.op[sampled.row], sampled.length_ns * is_chosen[sampled.row]
             for op, _, total_ns in _summed(sample_op, sample_op, sample_ns):

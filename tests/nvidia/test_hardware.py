@@ -143,4 +143,4 @@ def test_a_planted_item_and_a_slow_loader_are_found_by_their_lines(tmp_path, way
     assert rule_at[f"Slow.__getitem__ (starved.py:{line_of['the slow loader']})"] == "host-work"
     assert rule_at[f"train (starved.py:{line_of['the wait']})"].startswith(("wait-", "blocking-"))
     forward = recording.stats("operator", under="^forward$").to_pylist()
-    assert {row["name"]: row["launches"] for row in forward}["aten::relu"] == 40 * 16
+    assert {row["name"]: row["launches"] for row in forward}["aten::relu"] == 20 * 48

@@ -21,7 +21,7 @@ _MODULE_CALL = re.compile(r"(Module\.)?_(wrapped_)?call_impl")
 def stack_of(catalog: Catalog, op: Any) -> Stack:
     """With no stack recorded, the op's direct caller is all of it."""
     if op["stack"] != NONE:
-        return catalog.stacks[op["stack"]]
+        return catalog.stacks[int(op["stack"])]
     return Stack.of([] if op["site"] == NONE else [op["site"]], int(op["site"]))
 
 
@@ -41,7 +41,9 @@ def ops_under(catalog: Catalog, ops: NDArray[np.void], is_chosen: Callable[[Site
     """Which ops have a chosen frame."""
     chosen = np.array([*(bool(is_chosen(site)) for site in catalog.sites), False])
     has_one = [chosen[np.frombuffer(each.packed_frames, "<i4")].any() for each in catalog.stacks]
-    return np.where(ops["stack"] == NONE, chosen[ops["site"]], np.array([*has_one, False])[ops["stack"]])
+    is_under: Mask = np.array([*has_one, False])[ops["stack"]]
+    is_under |= (ops["stack"] == NONE) & chosen[ops["site"]]
+    return is_under
 
 
 def is_plumbing(site: Site) -> bool:

@@ -172,7 +172,7 @@ class IdMap:
         ops["error"] = _mapped(events["error"] * has_call, self.name)
         ops["site"] = _mapped(events["origin"] * has_call, self._origins.site)
         ops["stack"] = _mapped(events["origin"], self._origins.stack)
-        for index in np.flatnonzero(~has_call & (events["capture"] != 0)):
+        for index in np.flatnonzero(~has_call & (events["capture"] != 0)).tolist():
             origin, capture, place = events[index][["origin", "capture", "place_in_capture"]].item()
             ops["stack"][index] = self._origins.stack_in_graph(origin, capture, place, ops["name"][index])
         ops["device"] = _mapped(events["device"], lambda each: self._devices.get(each, NONE))
