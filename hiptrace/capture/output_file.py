@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import socket
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from hiptrace.capture.clocks import read_clocks
 from hiptrace.capture.processes import rank_of
 from hiptrace.trace import frames
 from hiptrace.trace.errors import HiptraceError
@@ -62,7 +62,7 @@ class OutputFile:
             fd = create_draft(written, stands_for or path)
         except OSError as error:
             raise _unwritable(path, error) from error
-        output = cls(path, fd, time.monotonic_ns(), time.time_ns(), written)
+        output = cls(path, fd, *read_clocks(), written)
         try:
             frames.begin(fd, output.origin_unix_ns)
         except OSError as error:

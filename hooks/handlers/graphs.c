@@ -5,7 +5,11 @@
 #include "../timing/work.h"
 #include "handlers.h"
 
-static Word handle_at(const Call *call, int position) { return *(const Word *)pointer_at(call, position); }
+// A program may pass no place for the result, and some runtimes accept that.
+static Word handle_at(const Call *call, int position) {
+  const Word *result = pointer_at(call, position);
+  return result ? *result : 0;
+}
 
 void on_end_capture(Call *call) {
   uint64_t capture_id = capture_id_of(call, stream_argument(call));

@@ -64,10 +64,10 @@ def test_a_cause_and_a_finding_go_to_their_places(viewer, rows):
 def test_every_breakdown(viewer, rows, qtbot):
     panel, firsts = viewer.workspace.breakdown, []
     viewer.front(panel)
-    for button in panel.buttons.buttons():
-        qtbot.mouseClick(button, LEFT)
-        firsts.append(viewer.settled().cells(panel.table, button.text())[0])
+    for _ in range(panel.choice.count()):
+        firsts.append(viewer.settled().cells(panel.table, panel.choice.currentText())[0])
         panel.grab()
+        qtbot.keyClick(panel.choice, Qt.Key.Key_Down)
     assert firsts[:2] == ["hipDeviceSynchronize", "Memcpy HtoD"]
     assert "<<<1024x2, 256>>>" in viewer.cells(panel.table, "Launch shape")
 

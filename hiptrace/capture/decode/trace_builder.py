@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Mask, gather
 from hiptrace.analysis.stats.totals import WHILE_RECORDING, Totals
+from hiptrace.capture.clocks import read_clocks
 from hiptrace.capture.decode.row_pool import RowPool
 from hiptrace.capture.decode.stack_table import StackTable
 from hiptrace.capture.output_file import OutputFile
@@ -135,13 +136,10 @@ class TraceBuilder:
 
     def flush(self) -> None:
         writes, self._writes = self._writes, []
-        now_ns, unix_ns = self.now_ns(), time.time_ns()
-        # Asked again, in case this process was held up between the two clocks.
-        if (
-            min(abs(self.catalog.unix_ns_at(each) - unix_ns) for each in (now_ns, self.now_ns()))
-            > _CLOCK_JUMP_NS
-        ):
-            self.catalog.clocks.add(Clock(self.now_ns(), time.time_ns()))
+        monotonic_ns, unix_ns = read_clocks()
+        clock = Clock(monotonic_ns - self.origin_ns, unix_ns)
+        if abs(self.catalog.unix_ns_at(clock.time_ns) - unix_ns) > _CLOCK_JUMP_NS:
+            self.catalog.clocks.add(clock)
         self.writer.write_catalog(self.catalog)
         for write in writes:
             write()

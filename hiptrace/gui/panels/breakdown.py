@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QButtonGroup, QHBoxLayout, QToolButton
+from PySide6.QtWidgets import QComboBox, QHBoxLayout
 
 from hiptrace.analysis.core import units
 from hiptrace.analysis.stats.figures import Stats
@@ -58,21 +58,17 @@ class BreakdownPanel(Panel):
         self._whose = label(role="muted")
         self.table = RecordTable(lambda row: (row.name, getattr(row, "shape", "")))
         self.table.chosen.connect(self._choose)
-        self.buttons = QButtonGroup(self)
+        self.choice = QComboBox()
+        self.choice.setAccessibleName("Group by")
+        self.choice.addItems([grouping.title for grouping in _GROUPINGS.values()])
+        self.choice.currentIndexChanged.connect(self._group_by)
         top = QHBoxLayout()
         top.setContentsMargins(8, 4, 8, 0)
         top.setSpacing(2)
         top.addWidget(label("By ", "muted"))
-        for number, (by, grouping) in enumerate(_GROUPINGS.items()):
-            button = QToolButton()
-            button.setText(grouping.title)
-            button.setCheckable(True)
-            button.setChecked(by == self._by)
-            self.buttons.addButton(button, number)
-            top.addWidget(button)
+        top.addWidget(self.choice)
         top.addStretch()
         top.addWidget(self._whose)
-        self.buttons.idClicked.connect(self._group_by)
         self._box.addLayout(top)
         self._box.addWidget(self.table)
 
