@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "careful.h"
 #include "session.h"
 
 #define CACHE_BITS 17
@@ -19,7 +21,7 @@
 // A cache: what falls out is only announced again. Readers take no lock.
 static struct {
   _Atomic uint64_t key, value;  // value: generation, epoch and id
-} cache[1 << CACHE_BITS];
+} cache[1 << CACHE_BITS] __attribute__((aligned(PAGE_BYTES)));
 static _Atomic uint32_t next_id = FIRST_ID;
 _Atomic uint16_t names_generation;
 
@@ -207,6 +209,12 @@ void names_unregister(const void *binary) {
 }
 
 void names_forget_addresses(void) { names_generation++; }
+
+void names_rest(void) {
+  pthread_mutex_lock(&lock);
+  madvise(cache, sizeof cache, MADV_DONTNEED);
+  pthread_mutex_unlock(&lock);
+}
 
 void names_after_fork(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

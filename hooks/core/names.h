@@ -37,5 +37,7 @@ void names_register(const void *host_pointer, const char *name, const void *bina
 void names_unregister(const void *binary);
 // Code was unloaded, so an address may come to mean something else.
 void names_forget_addresses(void);
+// Empties the cache and gives its memory back, after a recording.
+void names_rest(void);
 extern _Atomic uint16_t names_generation;  // counts those calls
 void names_after_fork(void);

@@ -248,7 +248,8 @@ uint32_t python_code_id(uint16_t epoch, const char *code, bool is_own) {
 bool python_is_collecting(const char *state) {
   size_t offset = layout.interpreter_collecting;
   if (!offset)
-    offset = (size_t)pointer_in(python.runtime, layout.debug_gc, false) + (size_t)pointer_in(python.runtime, layout.debug_collecting, false);
+    offset = (size_t)pointer_in(python.runtime, layout.debug_gc, false) +
+             (size_t)pointer_in(python.runtime, layout.debug_collecting, false);
   return (uint32_t)(uintptr_t)pointer_in(pointer_in(state, layout.thread_interpreter, false), offset, false) == 1;
 }
 

@@ -1,7 +1,9 @@
 #include "captures.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
+#include "../core/careful.h"
 #include "../core/names.h"
 #include "../core/session.h"
 
@@ -16,7 +18,7 @@ typedef struct {
   Capture capture;
 } Slot;
 
-static Slot table[TABLE_SLOTS][WAYS];
+static Slot table[TABLE_SLOTS][WAYS] __attribute__((aligned(PAGE_BYTES)));
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 // Its slot, or else an emptied one. The lock must be held.
@@ -72,4 +74,10 @@ Capture capture_of_graph(const Call *call, Word graph) {
   Capture capture = claim(call, graph)->capture;
   pthread_mutex_unlock(&lock);
   return capture;
+}
+
+void captures_rest(void) {
+  pthread_mutex_lock(&lock);
+  madvise(table, sizeof table, MADV_DONTNEED);
+  pthread_mutex_unlock(&lock);
 }

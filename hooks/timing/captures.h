@@ -16,3 +16,5 @@ void capture_add_kernel(const Call *call, void *stream, uint32_t kernel_id, uint
 void capture_end(const Call *call, uint64_t capture_id, Word graph);
 void capture_pass_on(const Call *call, Word from_graph, Word to_graph);
 Capture capture_of_graph(const Call *call, Word graph);
+// Forgets them all and gives their memory back, after a recording.
+void captures_rest(void);

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../core/names.h"
 #include "../core/session.h"
 #include "activity.h"
+#include "captures.h"
 #include "reporter.h"
 #include "results.h"
 
@@ -146,7 +148,7 @@ static void *collect(void *unused) {
       chores_ns = now + CHORE_INTERVAL_NS;
       session_check_recorder();
       timers_trim_pools(is_over);
-      if (is_over) activity_rest();
+      if (is_over) activity_rest(), names_rest(), captures_rest();
     }
     is_in_round = false;
     pthread_mutex_unlock(&lock);

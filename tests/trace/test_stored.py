@@ -42,6 +42,8 @@ def test_a_version_3_trace_opens_with_its_stacks_and_samples():
     recording = hiptrace.open(rig.SAMPLES / "pytorch" / "starved.hiptrace")
     operators = {row["name"]: row["launches"] for row in recording.stats("operator").to_pylist()}
     assert (operators["aten::addmm"], operators["aten::item"], operators["ReluBackward0"]) == (960, 960, 960)
+    lines = {row["name"]: row["launches"] for row in recording.stats("line").to_pylist()}
+    assert (lines["unknown line in ReluBackward0"], "unknown line" in lines) == (960, False)
     finding = recording.findings()[0]
     assert (finding.rule, finding.site) == ("host-work", "Slow.__getitem__ (starved.py:13)")
     assert finding.callers == "train (starved.py:18) < <module> (starved.py:32)"

@@ -160,11 +160,11 @@ def host_work(facts: Facts) -> Iterator[Finding]:
     position = np.flatnonzero(facts.caused_by(Cause.HOST_WORK))
     calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
     trace, end_ns = facts.trace, facts.work.start_ns[position]
-    gaps = end_ns - idle_ns, end_ns, calls
+    start_ns = end_ns - idle_ns
     for own in facts.by_call_site(trace.events.op[calls], idle_ns):
         if len(own) >= REPEATED:
             longest = own[idle_ns[own].argmax()]
-            seen = host_activities(trace, sampled_time(trace, *(each[own] for each in gaps)))
+            seen = host_activities(trace, sampled_time(trace, start_ns[own], end_ns[own], calls[own]))
             told = [f"{percent(each.total_ns / idle_ns[own].sum())} in {each.name}" for each in seen[:3]]
             yield facts.finding(
                 "host-work",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Ints, ops_of, rows_of, split, sum_by
 from hiptrace.analysis.core.stacks import activity_of
@@ -29,7 +30,7 @@ class HostActivity:
     """Of one of its samples."""
 
 
-def sampled_time(trace: Trace, start_ns: Ints, end_ns: Ints, launch: Ints) -> SampledTime:
+def sampled_time(trace: Trace, start_ns: Ints, end_ns: Ints, launch: NDArray[np.integer]) -> SampledTime:
     """Each gap has the row of the call that ended it, whose thread's samples count.
 
     Samples that cover most of a gap are stretched over all of it, since its edges always go unseen.

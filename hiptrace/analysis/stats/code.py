@@ -105,8 +105,14 @@ def code_table(label_of: Callable[[Site], str], rest: str, catalog: Trace, tally
     innermost[stack] = label
     innermost[stack[is_callers]] = label[is_callers]
     unlabelled = np.flatnonzero(innermost == 0)
+    # A backward pass has no Python frames, and would be one row with most of the time.
+    for place in unlabelled:
+        outermost = next(filter(None, map(operator_label, stacks.frames_of(catalog, examples[place]))), "")
+        innermost[place] = labels.setdefault(outermost and f"{rest} in {outermost}", len(labels))
     # A recursive function counts its work once.
-    pairs = np.unique(np.append(stack * len(labels) + label, unlabelled * len(labels)))
+    pairs = np.unique(
+        np.append(stack * len(labels) + label, unlabelled * len(labels) + innermost[unlabelled])
+    )
     stack, label = np.divmod(pairs, len(labels))
 
     def of_stacks(name: str) -> Ints:

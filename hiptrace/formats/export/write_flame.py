@@ -131,7 +131,6 @@ def _picture(flame: Flame, caveats: Sequence[str]) -> bytes:
         label, box, width_px = _label(site), _add(svg, "g"), weight * scale_px
         left_px, y_px = _MARGIN_PX + left * scale_px, top_px + depth * _ROW_PX
         _add(box, "title", f"{label}\n{spell(weight)}, {units.percent(weight / total)}")
-        edges = {"stroke": "white", "stroke_width": min(1, round(width_px / 4, 2))}
         _add(
             box,
             "rect",
@@ -140,7 +139,8 @@ def _picture(flame: Flame, caveats: Sequence[str]) -> bytes:
             width=f"{width_px:.2f}",
             height=_ROW_PX - 1,
             fill=_colour(site),
-            **edges,
+            stroke="white",
+            stroke_width=min(1, round(width_px / 4, 2)),
         )
         if (room := int((width_px - 6) / _CHARACTER_PX)) >= 4:
             text = label if len(label) <= room else f"{label[: room - 1]}…"
