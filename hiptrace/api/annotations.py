@@ -5,9 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import linecache
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from threading import get_ident
+from types import FrameType
 from typing import Any, cast
 
 # As a PyDLL its calls keep the GIL, so threads take the turns that they take untraced.
@@ -23,26 +26,82 @@ if _pass_gate := getattr(ctypes.CDLL(None), "hiptrace_pass_gate", None):
     _pass_gate()
 
 
-def _not_a_name(name: object) -> TypeError:
-    return TypeError(f'A name must be a str, not {type(name).__name__}. Write hiptrace.range("step").')
+def _not_a_name(annotation: object, name: object) -> TypeError:
+    example = f'hiptrace.{type(annotation).__name__}("step")'
+    return TypeError(f"A name must be a str, not {type(name).__name__}. Write {example}.")
 
 
-def mark(name: str) -> None:
-    """Puts a named instant on the calling thread's lane."""
-    if not isinstance(name, str):
-        raise _not_a_name(name)
-    if _first_byte.value == _JUMP:
-        _mark(name.encode(errors="replace"))
+def _is_at_decorator(frame: FrameType | None) -> bool:
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return line.lstrip().startswith("@")
 
 
-class range:
-    """Names a stretch of the calling thread's work, as a context manager or as a decorator."""
+class _Annotation:
+    """A context manager, which as a decorator goes around each call."""
 
-    __slots__ = ("_name", "_open")
+    __slots__ = ("_name",)
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
-            raise _not_a_name(name)
+            raise _not_a_name(self, name)
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        pass
+
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
+        """A coroutine or a generator is entered when it starts, and left when it has finished."""
+        import inspect
+
+        annotation, name = type(self), self._name
+        if inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"hiptrace.{annotation.__name__} cannot decorate an async generator. Use `with` inside it."
+            )
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if _first_byte.value != _JUMP:
+                return function(*arguments, **keywords)
+            with annotation(name):
+                return function(*arguments, **keywords)
+
+        async def wait(*arguments: Any, **keywords: Any) -> Any:
+            with annotation(name):
+                return await function(*arguments, **keywords)
+
+        def generate(*arguments: Any, **keywords: Any) -> Any:
+            with annotation(name):
+                return (yield from function(*arguments, **keywords))
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        wrapper = wait if inspect.iscoroutinefunction(function) else wrapper
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+class mark(_Annotation):
+    """Puts a named instant on the calling thread's lane: now, or as a decorator at each call."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        # Python evaluates a decorator where its function is defined, which is no call of that function.
+        if _first_byte.value == _JUMP and not _is_at_decorator(sys._getframe().f_back):
+            _mark(name.encode(errors="replace"))
+
+
+class range(_Annotation):
+    """Names a stretch of the calling thread's work."""
+
+    __slots__ = ("_open",)
+
+    def __init__(self, name: str) -> None:
+        # Not through super(), to keep an untraced range cheap.
+        if not isinstance(name, str):
+            raise _not_a_name(self, name)
         self._name = name
         self._open: list[tuple[int, int]] = []
         """The thread and the id of each entry, since one object can be entered again before it is left."""
@@ -67,29 +126,3 @@ class range:
                 continue  # Another thread was quicker.
             _stop(entry[1])
             return
-
-    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
-        """The range of a coroutine or a generator lasts until that has finished."""
-        import inspect
-
-        name = self._name
-        if inspect.isasyncgenfunction(function):
-            raise TypeError("hiptrace.range cannot decorate an async generator. Use `with` inside it.")
-
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            if _first_byte.value != _JUMP:
-                return function(*arguments, **keywords)
-            with range(name):
-                return function(*arguments, **keywords)
-
-        async def wait(*arguments: Any, **keywords: Any) -> Any:
-            with range(name):
-                return await function(*arguments, **keywords)
-
-        def generate(*arguments: Any, **keywords: Any) -> Any:
-            with range(name):
-                return (yield from function(*arguments, **keywords))
-
-        wrapper = generate if inspect.isgeneratorfunction(function) else call
-        wrapper = wait if inspect.iscoroutinefunction(function) else wrapper
-        return cast(Function, functools.wraps(function)(wrapper))

@@ -52,6 +52,22 @@ except KeyError:
     assert {row["name"]: row["launches"] for row in rows} == {"größe": 5, "step": 5, "failing": 1}
 
 
+def test_a_mark_is_a_statement_a_context_manager_and_a_decorator(lab):
+    body = """
+import atexit
+@hiptrace.mark("call")
+def step(count):
+    launch(count)
+    return count
+kept = hiptrace.mark("statement")
+with hiptrace.mark("block"):
+    assert step(2) + step(3) == 5
+atexit.register(hiptrace.mark, "exit")
+"""
+    marks = lab.record(*command(lab, body)).of(Kind.MARK)
+    assert [each.text for each in marks] == ["statement", "block", "call", "call", "exit"]
+
+
 def test_tasks_and_generators_need_not_nest(lab):
     body = """
 @hiptrace.range("first")
