@@ -82,6 +82,7 @@ class _Writer:
         self._catalog, self._window = catalog, window
         self._tracks, self._slices = Tracks(catalog), slices
         self._levels, self._replay_levels = DisjointLevels(), DisjointLevels()
+        self._sample_levels = DisjointLevels()
         self._kind = np.ascontiguousarray(catalog.ops["kind"])
         self._has_call = catalog.ops["thread"] != NONE
         self._bytes = np.ascontiguousarray(catalog.ops["bytes"])
@@ -131,6 +132,10 @@ class _Writer:
         start_ns, end_ns = calls.events.call_start_ns, calls.events.call_end_ns
         takes_room = ~np.isin(self._kind[calls.events.op], (Kind.MARK, Kind.SAMPLE))
         levels[takes_room] = self._levels.place(track[takes_room], start_ns[takes_room], end_ns[takes_room])
+        is_sample = self._kind[calls.events.op] == Kind.SAMPLE
+        levels[is_sample] = self._sample_levels.place(
+            track[is_sample], start_ns[is_sample], end_ns[is_sample]
+        )
         yield from self._operators(calls, levels)
         yield from self._calls(calls, levels)
         ranges.add_calls(_chosen(calls, takes_room & (levels == 0)))
