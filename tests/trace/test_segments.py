@@ -25,11 +25,11 @@ from hiptrace.formats.discover.load import load, open_source
 from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace import frames, piece, planes
 from hiptrace.trace.catalog import Clock, Gpu
-from hiptrace.trace.model import Status
+from hiptrace.trace.model import Kind, Status
 from hiptrace.trace.reader import read_trace
 from hiptrace.trace.source import Member
 from tests.analysis.build import Builder, kernels_in_a_row
-from tests.formats.made import ORIGIN_NS, content, everything, hiptrace, kinds, notes, rows, traces
+from tests.formats.made import ORIGIN_NS, Maker, content, everything, hiptrace, kinds, notes, rows, traces
 
 
 def stored(folder, parts, segment_events):
@@ -88,6 +88,16 @@ def test_ranks_in_segments(tmp_path, shares_gpu, selection):
         trace.gpus.add(Gpu(0, f"0000:0{0 if shares_gpu else rank}:00.0"))
         trace.events.status[trace.events.status == Status.SAMPLED_OUT] = Status.UNTIMED
     assert_same_answers(stored(tmp_path, ranks, 4), selection)
+
+
+def test_work_in_a_window_counts_for_a_range_that_ended_segments_before(tmp_path):
+    maker = Maker()
+    maker.add(Kind.RANGE, "step", (0, 100))
+    maker.add(Kind.KERNEL, "late", (10, 20), (900, 950))
+    maker.add(Kind.WAIT, "hipStreamSynchronize", (200, 300))
+    source = open_source(stored(tmp_path, [maker.done()], 1))
+    rows = group_stats(source, "range", Selection(800, 1000))
+    assert [(row.name, row.total_ns) for row in rows] == [("step", 50)]
 
 
 def test_a_sample_is_weighed_across_segments(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -131,11 +131,18 @@ def _outermost(trace: Trace, ranges: Projection) -> Mask:
     return is_outermost
 
 
+def _since_launches(source: Source, selection: Selection) -> Selection:
+    """Work in a window can have been launched long before it, in a range that has ended since."""
+    # A segment with unfinished events overlaps every later window, which would then read all the trace.
+    starts_ns = [each.start_ns for each in source.places(selection.window) if each.end_ns < LATEST_NS]
+    return replace(selection, from_ns=min([selection.window[0], *starts_ns]))
+
+
 def range_stats(source: Source, selection: Selection, progress: Progress) -> list[RangeStats]:
     if source.event_count(selection.window) > gathering.LOADED_EVENTS and source.members:
         selection = gathering.with_ranges(source, selection)
         return _table(*_projected_by_piece(source, selection, progress), selection)
-    trace = gathering.load_around(source, selection, progress)
+    trace = gathering.load_around(source, _since_launches(source, selection), progress)
     mask = selection.mask(trace)
     return _table(
         trace, project_ranges(trace, mask), Tally.of_work(trace, mask & gpu_work(trace), ()), selection
@@ -146,7 +153,8 @@ def _projected_by_piece(
     source: Source, selection: Selection, progress: Progress
 ) -> tuple[Trace, Projection, Tally]:
     """Holds all the ranges, and the work of one segment at a time. The ranges' GPU intervals are left out."""
-    catalog, places = source.catalog, source.places(source.widened(selection.window))
+    catalog = source.catalog
+    places = source.places(source.widened(_since_launches(source, selection).window))
     ranges = Piece.join(
         [
             piece[ops_of(catalog, Kind.RANGE)[piece.events.op]]
