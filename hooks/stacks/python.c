@@ -40,11 +40,12 @@ static _Atomic enum { UNCHECKED, SUPPORTED, UNSUPPORTED } support;
 typedef struct {
   const char *_Atomic code;  // or SEVERAL
   _Atomic uint32_t life;     // counts those that were freed
+  _Atomic uint32_t freed_at;  // python_freed_count when the last one, known or not, was freed
 } CodeSlot;
 static CodeSlot code_slots[CODE_SLOTS];
 // Counts them all, since every known stack is then in doubt.
 static _Atomic uint64_t generation;
-_Atomic uint64_t python_freed_count;
+_Atomic uint32_t python_freed_count;
 
 static CodeSlot *slot_of(const char *code) { return &code_slots[mix(0, (uintptr_t)code) % CODE_SLOTS]; }
 
@@ -57,9 +58,13 @@ void python_forget_code(const char *code) {
   generation++;
 }
 
+bool python_was_freed_since(const char *code, uint32_t freed_count) {
+  return (int32_t)(slot_of(code)->freed_at - freed_count) > 0;
+}
+
 // Stands in for the code type's tp_dealloc. Nothing in a code object tells it from the last one at its address.
 static void free_code(void *code) {
-  python_freed_count++;
+  slot_of(code)->freed_at = ++python_freed_count;
   python_forget_code(code);
   python.free_code(code);
 }

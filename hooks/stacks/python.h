@@ -30,8 +30,10 @@ void python_read_frames(const char *state, bool is_own, PythonFrames *frames);
 // Tells the recorder of a code object's names and lines, the first time. 0 if that fails.
 uint32_t python_code_id(uint16_t epoch, const char *code, bool is_own);
 
-// Counts the code objects that have been freed. While it stands still, no frame's code has come to mean another.
-extern _Atomic uint64_t python_freed_count;
+// Counts the code objects that have been freed.
+extern _Atomic uint32_t python_freed_count;
+// Whether the address may have come to mean other code since the count had this value.
+bool python_was_freed_since(const char *code, uint32_t freed_count);
 // Code that was read while it may have been freed must not be believed again.
 void python_forget_code(const char *code);
 bool python_is_collecting(const char *state);

@@ -69,16 +69,22 @@ static uint32_t sample(Sampler *sampler, const Thread *thread, uint32_t *tid) {
   const char *state = NULL;
   read_with_care(&state, &thread->python_state, sizeof state);
   if (!state || read_with_care(tid, &thread->tid, sizeof *tid) != sizeof *tid) return 0;
-  uint64_t freed_count = python_freed_count;
+  uint32_t freed_count = python_freed_count;
   python_read_frames(state, false, &sampler->first);
   uint32_t remark = remark_on(sampler, *tid, state);
   python_read_frames(state, false, &sampler->second);
   size_t count = settled_frames(&sampler->first, &sampler->second);
-  if (!count) return 0;
-  const PythonFrame *frames = sampler->first.frames + sampler->first.count - count;
-  uint32_t id = sampled_stack_id(sampler->epoch, frames, count, remark);
-  if (python_freed_count == freed_count) return id;
-  for (size_t index = 0; index < count; index++) python_forget_code(frames[index].code);
+  while (count) {
+    const PythonFrame *frames = sampler->first.frames + sampler->first.count - count;
+    uint32_t id = sampled_stack_id(sampler->epoch, frames, count, remark);
+    // A frame whose code was freed meanwhile may be misnamed, so only those outside it are kept.
+    size_t doubted = 0;
+    for (size_t index = 0; index < count; index++)
+      if (python_was_freed_since(frames[index].code, freed_count)) doubted = index + 1;
+    if (!doubted) return id;
+    for (size_t index = 0; index < doubted; index++) python_forget_code(frames[index].code);
+    count -= doubted;
+  }
   return 0;
 }
 

@@ -245,7 +245,7 @@ def test_samples_say_what_the_host_did_while_the_gpu_idled(lab, version, activit
 
 
 def test_samples_of_a_running_thread_are_stacks_that_it_can_have(lab):
-    steps = "setattr(library, 'launch', int)", "globals().update(report=int)", "starve(trees, 5, 10_000)"
+    steps = "setattr(library, 'launch', int)", "globals().update(report=int)", "starve(trees, 5, 40_000)"
     recording, _ = run_trees(lab, *steps)
     source = TREE.read_text().splitlines()
     stacks = [python_frames(recording, each) for each in recording.of(Kind.SAMPLE)]
