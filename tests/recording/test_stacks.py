@@ -245,7 +245,9 @@ def test_samples_say_what_the_host_did_while_the_gpu_idled(lab, version, activit
 
 
 def test_samples_of_a_running_thread_are_stacks_that_it_can_have(lab):
-    steps = "setattr(library, 'launch', int)", "globals().update(report=int)", "starve(trees, 5, 40_000)"
+    # The leaves work for a moment. Else a sampler on another core sees only the outer frames stand still.
+    leaf = "setattr(library, 'launch', lambda *_: sum(range(20_000)))"
+    steps = leaf, "globals().update(report=int)", "starve(trees, 5, 300)"
     recording, _ = run_trees(lab, *steps)
     source = TREE.read_text().splitlines()
     stacks = [python_frames(recording, each) for each in recording.of(Kind.SAMPLE)]
