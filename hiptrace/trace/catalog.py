@@ -148,6 +148,32 @@ class Stack:
 
 
 @dataclass(frozen=True, slots=True)
+class Communicator:
+    """A group of ranks that communicate, as one of them holds it. Figures that are unknown are NONE."""
+
+    process: int
+    key: str
+    """The same on all its ranks, and on no other communicator. Empty where unknown."""
+    size: int = NONE
+    rank: int = NONE
+    """This process's within the communicator."""
+    label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """The arguments of a collective, send or receive. Its op has its name and its size in bytes."""
+
+    communicator: int
+    data_type: str = ""
+    """Such as "bfloat16"."""
+    count: int = 0
+    """Elements, as the call was given them. 0 where unknown."""
+    peer: int = NONE
+    """The root, or the other end of a send or receive, as a rank of the communicator."""
+
+
+@dataclass(frozen=True, slots=True)
 class Resources:
     """What one kernel needs on one architecture. Figures that are unknown are NONE."""
 
@@ -248,6 +274,8 @@ class Catalog:
     """No two are equal, so grouping by index is grouping by name."""
     sites: Rows[Site] = field(default_factory=Rows)
     stacks: Rows[Stack] = field(default_factory=Rows)
+    communicators: Rows[Communicator] = field(default_factory=Rows)
+    collectives: Rows[Collective] = field(default_factory=Rows)
     resources: Rows[Resources] = field(default_factory=Rows)
     holes: Rows[Hole] = field(default_factory=Rows)
     clocks: Rows[Clock] = field(default_factory=Rows)
@@ -281,6 +309,8 @@ ROW_TYPES: dict[str, Any] = {
     "names": Name,
     "sites": Site,
     "stacks": Stack,
+    "communicators": Communicator,
+    "collectives": Collective,
     "resources": Resources,
     "holes": Hole,
     "clocks": Clock,
@@ -295,6 +325,8 @@ REFERENCES = {
     "stream": "streams",
     "site": "sites",
     "stack": "stacks",
+    "communicator": "communicators",
+    "collective": "collectives",
     "name": "names",
     "api": "names",
     "error": "names",

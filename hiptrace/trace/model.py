@@ -50,6 +50,12 @@ class Kind(IntEnum):
     """Any other runtime call. The parent of one that records an event is the work that it stands behind."""
     SAMPLE = 12
     """No call: while the GPU idled, the thread was seen in this stack, which stands for the interval."""
+    COLLECTIVE = 13
+    """A call of RCCL or NCCL that communicates, named as in COLLECTIVE_NAMES. Runtime calls lie inside it.
+
+    Its parent is the GPU work that carried it, which several of a group may share. One in a graph stands
+    again for each replay, with the replay's call. Its parent is the replay where the inside was not seen.
+    """
 
 
 def is_gpu_work(kind: NDArray[Any]) -> NDArray[np.bool_]:
@@ -111,6 +117,11 @@ COPY_NAMES = {
     Direction.HOST_TO_HOST: "Memcpy HtoH",
 }
 FILL_NAME = "Memset"
+POINT_TO_POINT_NAMES = ("Send", "Recv")
+COLLECTIVE_NAMES = (
+    *("AllReduce", "AllGather", "ReduceScatter", "AllToAll", "Broadcast", "Reduce", "Gather", "Scatter"),
+    *POINT_TO_POINT_NAMES,
+)
 SAMPLE_NAME = "(stack sample)"
 HOST_FUNCTION_NAME = "(host function)"
 """A CALL the other way: the runtime ran a function of the program's, while its stream stood still."""
@@ -132,6 +143,7 @@ OP = np.dtype(
         ("stream", "i4"),
         ("site", "i4"),  # the direct caller; NONE where a runtime in between makes the call, as on NVIDIA
         ("stack", "i4"),
+        ("collective", "i4"),
         ("grid_x", "u4"),  # blocks, never work-items; 0 where unknown
         ("grid_y", "u4"),
         ("grid_z", "u4"),
@@ -140,7 +152,7 @@ OP = np.dtype(
         ("block_z", "u4"),
         ("shared_bytes", "u4"),
         ("stratum", "u4"),  # tells apart launches that are alike but were sampled apart, as two graphs' are
-        ("bytes", "i8"),  # copied, filled, allocated or freed; 0 where unknown
+        ("bytes", "i8"),  # copied, filled, allocated, freed, or a collective's larger buffer; 0 where unknown
     ]
 )
 OP_COLUMNS: tuple[str, ...] = OP.names or ()
@@ -151,7 +163,8 @@ OP_REFERENCES = [column for column in OP_COLUMNS if column in REFERENCES]
 def ops_from(columns: Mapping[str, Any], first_op: int = 0) -> NDArray[np.void]:
     """From a file's columns. Format 1 has no stratum, and gives each one an op of its own."""
     ops = blank_ops(len(columns["kind"]))
-    with_defaults = {"stratum": first_op + np.arange(len(ops)), "stack": NONE, **columns}
+    with_defaults = {"stratum": first_op + np.arange(len(ops)), "stack": NONE, "collective": NONE}
+    with_defaults |= columns
     for name in OP_COLUMNS:
         ops[name] = with_defaults[name]
     return ops
@@ -177,11 +190,16 @@ class Events:
     call_end_ns: NDArray[np.int64]
     gpu_start_ns: NDArray[np.int64]
     gpu_end_ns: NDArray[np.int64]
+    sequence: NDArray[np.uint32]
+    """Of a collective: its number on its communicator, from 1, which is the same on every rank.
+
+    Sends are counted apart for each peer, and so are receives. It is 0 where unknown, as after an attach.
+    """
 
     @classmethod
     def zeros(cls, count: int, parent_type: DTypeLike = np.int32) -> Events:
         """Untouched zeros take no memory, so spare room is free."""
-        types = ("i4", "u1", "u1", parent_type, "i8", "i8", "i8", "i8")
+        types = ("i4", "u1", "u1", parent_type, "i8", "i8", "i8", "i8", "u4")
         return cls(*(np.zeros(count, dtype) for dtype in types))
 
     @classmethod

@@ -170,6 +170,7 @@ class SegmentReader:
         ids: _Ids | range
         op, start_ns = self._ops_of(batch), _summed(batch, "start_step_ns", self._placement.shift_ns)
         status, parent, duration_ns = (column(batch, name) for name in ("status", "parent", "duration_ns"))
+        is_new: slice | NDArray[np.bool_] = slice(None)
         if has_column(batch, "row_step"):
             ids = _summed(batch, "row_step")
             is_new = self.rows_of_ids.find(ids) == NONE
@@ -182,6 +183,8 @@ class SegmentReader:
         events = self._room.events[first : first + len(ids)]
         events.op[:], events.status[:], events.call_start_ns[:] = op, status, start_ns
         np.add(start_ns, duration_ns, out=events.call_end_ns)
+        if has_column(batch, "sequence"):
+            events.sequence[:] = column(batch, "sequence")[is_new]
         if events.parent.dtype == np.int64:
             events.parent[:] = parent
         else:

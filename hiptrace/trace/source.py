@@ -19,7 +19,7 @@ from hiptrace.trace.reader import read_files
 from hiptrace.trace.segment_reader import Room, SegmentReader
 from hiptrace.trace.trace_file import Segment, TraceFile
 
-_LOADED_EVENT_BYTES = 42
+_LOADED_EVENT_BYTES = 46
 Window = tuple[int, int]
 ALL_TIME: Window = (-LATEST_NS, LATEST_NS)
 

@@ -98,6 +98,8 @@ class TraceWriter:
         status = np.where(events.status == Status.TIMED.value, np.uint8(Status.UNFINISHED), events.status)
         columns: dict[str, NDArray[Any]] = {} if ids is None else {"row_step": ids}
         columns |= {"op": self._stored_op[events.op], "status": status, "parent": events.parent}
+        if events.sequence.any():
+            columns["sequence"] = events.sequence
         duration_ns = events.call_end_ns - events.call_start_ns
         self._write(table, columns | {"start_step_ns": events.call_start_ns, "duration_ns": duration_ns})
 

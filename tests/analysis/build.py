@@ -49,14 +49,16 @@ class Builder:
         indexes = [*map(self.trace.sites.intern, sites)]
         return self.trace.stacks.intern(Stack.of(indexes, indexes[user_frame(sites)]))
 
-    def add(self, kind, call=None, gpu=None, name=None, status=None, parent=NONE, process=0, **fields):
+    def add(
+        self, kind, call=None, gpu=None, name=None, status=None, parent=NONE, process=0, sequence=0, **fields
+    ):
         api = self.name(APIS[kind]) if call and kind in APIS else NONE
         op = {"kind": kind, "api": api, "name": api if name is None else self.name(name), "process": process}
         op |= {"thread": process if call else NONE, "device": process, "stream": process} | fields
         index = self._ops.setdefault(tuple(op.items()), len(self._ops))
         status = (Status.TIMED if gpu else Status.DONE) if status is None else status
         times = [round(time * US) for time in (*(call or gpu), *(gpu or (0, 0)))]
-        self._events.append((index, status, 0, parent, *times))
+        self._events.append((index, status, 0, parent, *times, sequence))
         return len(self._events) - 1
 
     def kernel(self, start, end, name="k", *, call=None, blocks=1024, threads=256, **fields):
@@ -77,7 +79,7 @@ class Builder:
         for op, index in self._ops.items():
             for column, value in op:
                 trace.ops[column][index] = value
-        values = np.array(self._events, np.int64).reshape(-1, 8).T
+        values = np.array(self._events, np.int64).reshape(-1, 9).T
         for column, each in zip(trace.events.columns().values(), values, strict=True):
             column[:] = each
         return trace

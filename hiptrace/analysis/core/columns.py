@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.symbols.classes import COMMUNICATION, class_of
 from hiptrace.trace.catalog import NONE, Name
 from hiptrace.trace.model import HOST_FUNCTION_NAME, Kind, Status, Trace
 
@@ -43,7 +44,7 @@ def ops_of(trace: Trace, *kinds: Kind) -> Mask:
 
 def host_call_ops(trace: Trace) -> Mask:
     has_thread: Mask = trace.ops["thread"] != NONE
-    return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK, Kind.SAMPLE)
+    return has_thread & ~ops_of(trace, Kind.RANGE, Kind.MARK, Kind.SAMPLE, Kind.COLLECTIVE)
 
 
 def host_function_ops(trace: Trace) -> Mask:
@@ -60,6 +61,11 @@ def ops_named(trace: Trace, is_chosen: Callable[[Name], object]) -> Mask:
         chosen[index] = bool(is_chosen(trace.names[index]))
     kernels &= chosen[trace.ops["name"]]
     return kernels
+
+
+def communication_ops(trace: Trace) -> Mask:
+    """Which ops are kernels that exchange data with other ranks, and so also wait for them."""
+    return ops_named(trace, lambda name: class_of(name.full) == COMMUNICATION)
 
 
 def events_of(trace: Trace, ops: Mask, *statuses: Status) -> Mask:
