@@ -44,6 +44,23 @@ def test_every_signal_arrives_once(lab, send):
     assert_hears_no_more(program)
 
 
+@pytest.mark.parametrize("pair", [(signal.SIGCONT, signal.SIGTSTP), (signal.SIGTTOU, signal.SIGCONT)])
+def test_signals_that_cancel_each_other_arrive_once_when_the_witness_lags(lab, pair):
+    program = lab.run(PYTHON, "-c", LISTENER).ready()
+    family = [psutil.Process(program.pid), *psutil.Process(program.pid).children()]
+    [witness] = [each for each in family if each.name() == "signal-witness"]
+    os.sched_setscheduler(witness.pid, os.SCHED_IDLE, os.sched_param(0))
+    for process in family:
+        process.cpu_affinity([min(os.sched_getaffinity(0))])
+    for _ in range(20):
+        for number in pair:
+            os.killpg(program.pid, number)
+            assert heard(program)[0] == number
+        os.kill(program.pid, signal.SIGRTMIN)  # Passed on once the pair has been dealt with.
+        assert heard(program)[0] == signal.SIGRTMIN
+    assert_hears_no_more(program)
+
+
 def test_queued_signals_keep_their_order_and_values(lab):
     program = lab.run(PYTHON, "-c", LISTENER).ready()
     for value in range(100):

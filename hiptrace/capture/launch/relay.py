@@ -17,6 +17,10 @@ from hiptrace.capture.children import close_inherited, die_with_parent, fork
 
 ALL_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_STOP_SIGNALS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+# Sending one of these discards a pending signal of the other sort.
+_DISCARDED_BY: dict[int, set[signal.Signals]] = {signal.SIGCONT: _STOP_SIGNALS}
+_DISCARDED_BY |= {number: {signal.SIGCONT} for number in _STOP_SIGNALS}
 _SI_USER, _SI_QUEUE, _SIGINFO_BYTES, _RT_SIGQUEUEINFO = 0, -1, 128, 129
 _PR_SET_DUMPABLE, _PR_SET_NAME = 4, 15
 _SIGHTING = struct.Struct("iid")  # signal, sender, time
@@ -58,13 +62,15 @@ class Relay:
     def run(self, on_own_signal: Callable[[], None], on_ending_signal: Callable[[], None]) -> int:
         """Until the program ends. Returns its wait status."""
         while True:
-            batch = [_take_signal(wait=True), *iter(lambda: _take_signal(wait=False), None)]
+            first = _take_signal(wait=True)
+            batch = [*filter(None, [first]), *iter(lambda: _take_signal(wait=False), None)]
             deadline_s = time.monotonic() + _WITNESS_WAIT_S
-            for taken in filter(None, batch):
+            while batch:
+                taken = batch.pop(0)
                 if taken.number == self._own_signal:
                     on_own_signal()
                 else:
-                    self._pass_on(taken, deadline_s)
+                    self._pass_on(taken, batch, deadline_s)
                 if taken.number in ENDING_SIGNALS:
                     on_ending_signal()
             changed, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED)
@@ -79,13 +85,13 @@ class Relay:
     def close(self) -> None:
         self._witness.dismiss()
 
-    def _pass_on(self, taken: _Signal, deadline_s: float) -> None:
+    def _pass_on(self, taken: _Signal, later: list[_Signal], deadline_s: float) -> None:
         is_about_a_child = taken.number == signal.SIGCHLD and taken.code > _SI_USER
         if is_about_a_child or taken.sender in self._ignored_senders:
             return
         self.was_asked_to_end |= taken.number in ENDING_SIGNALS
         # What went to the whole group has reached the program, unless that has moved to a group of its own.
-        if self._witness.also_got(taken, deadline_s) and os.getpgid(self._pid) == os.getpgrp():
+        if self._witness.also_got(taken, later, deadline_s) and os.getpgid(self._pid) == os.getpgrp():
             return
         if taken.code == _SI_QUEUE:
             _libc.syscall(_RT_SIGQUEUEINFO, self._pid, taken.number, taken.siginfo)
@@ -136,7 +142,8 @@ class _Witness:
     def fileno(self) -> int:
         return self._reports
 
-    def also_got(self, taken: _Signal, deadline_s: float) -> bool:
+    def also_got(self, taken: _Signal, later: list[_Signal], deadline_s: float) -> bool:
+        """Or may have got it, and lost it to a later signal to the group before it could look."""
         oldest_s = time.monotonic() - _MAX_SIGHTING_AGE_S
         while True:
             state = processes.stat_of(self._pid)[0]
@@ -147,6 +154,10 @@ class _Witness:
                 if sighting[:2] == (taken.number, taken.sender):
                     self._sightings.remove(sighting)
                     return True
+            seen = {number for number, _, _ in self._sightings}
+            still_to_handle = {*signal.sigpending(), *(each.number for each in later)}
+            if _DISCARDED_BY.get(taken.number, set()) & seen & still_to_handle:
+                return True
             if state == b"T":  # The group was stopped, and we alone were continued.
                 os.kill(self._pid, signal.SIGCONT)
             elif state != b"R" and time.monotonic() > deadline_s:
