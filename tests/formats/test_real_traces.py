@@ -23,6 +23,7 @@ COUNTS = {
         "copy": 550,
         "fill": 108,
         "calls": 3100,
+        "collective": 12,
     },
     "kineto_vllm_graph_decode.json.gz": {
         "kernel": 425,
@@ -48,7 +49,7 @@ def counts(trace):
     is_kernel = trace.column("kind") == Kind.KERNEL
     return dict(kinds(trace)) | {
         "names": len(set(trace.column("name")[is_kernel])),
-        "calls": sum(trace.column("api") != NONE),
+        "calls": sum((trace.column("api") != NONE) & (trace.column("kind") != Kind.COLLECTIVE)),
         "streams": len(trace.streams),
         "no launch": sum(trace.column("thread")[is_kernel] == NONE),
         "in graphs": sum(trace.events.parent[is_kernel] != NONE),

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.formats.chrome.read import to_ns
+from hiptrace.formats.chrome.events import to_ns
 from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
 from hiptrace.formats.core.detect import Input
 from hiptrace.formats.core.records import Reading
@@ -28,7 +28,7 @@ from hiptrace.trace.model import (
 )
 from hiptrace.trace.validation import check_indexes, check_ops, check_rows
 
-_VERSION = 2
+_VERSION = 3
 _STATUSES = {None: NONE} | {status.name.lower(): status.value for status in Status}
 _METHODS = {None: NONE} | {method.name.lower(): method.value for method in Method}
 
@@ -37,6 +37,9 @@ class _Args(msgspec.Struct, gc=False):
     op: int = NONE
     correlation: int = 0
     parent: int = 0
+    event: int = 0
+    """The link by which a collective names this work, where that has no call to be named by."""
+    sequence: int = 0
     status: str | None = None
     """On the one slice that stands for the event: its call's or, with no call, its GPU work's."""
     timing: str | None = None
@@ -69,7 +72,8 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
         for batch in stream.batches():
             parts.append(_columns(batch))
             progress(share())
-    op, status, method, link, parent, start_ns, duration_ns = map(np.concatenate, zip(*parts, strict=True))
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    op, status, method, link, parent, own_link, sequence, start_ns, duration_ns = columns
     del parts
     check_indexes(op, 0, len(trace.ops))
     has_call = (trace.ops["thread"] != NONE)[op]
@@ -78,14 +82,17 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
     events.op[:], events.status[:] = op[is_event], status[is_event]
     row = np.cumsum(is_event, dtype=np.int32) - 1
     calls = np.flatnonzero(is_event & has_call)
-    calls = calls[np.argsort(link[calls], kind="stable")]
+    events.sequence[:] = sequence[is_event]
+    own_link[calls] = link[calls]
+    named = np.flatnonzero(is_event & (own_link != 0))
+    named = named[np.argsort(own_link[named], kind="stable")]
     events.call_start_ns[row[calls]] = start_ns[calls]
     events.call_end_ns[row[calls]] = start_ns[calls] + duration_ns[calls]
 
     def rows_of(links: NDArray[Any]) -> NDArray[Any]:
-        known = np.append(link[calls], np.uint32(2**32 - 1))
+        known = np.append(own_link[named], np.uint32(2**32 - 1))
         found = np.searchsorted(known, links)
-        rows = np.append(row[calls], np.int32(NONE))
+        rows = np.append(row[named], np.int32(NONE))
         linked: NDArray[Any] = np.where(known[found] == links, rows[found], NONE)
         return linked
 
@@ -112,6 +119,8 @@ def _columns(batch: list[_Event]) -> list[NDArray[Any]]:
         np.array([_METHODS[each.timing] for each in args], np.int8),
         np.array([each.correlation for each in args], np.uint32),
         np.array([each.parent for each in args], np.uint32),
+        np.array([each.event for each in args], np.uint32),
+        np.array([each.sequence for each in args], np.uint32),
         to_ns([event.ts for event in events]),
         to_ns([event.dur for event in events]),
     ]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from hiptrace.formats.chrome.events import Args, Event, args_of, intervals, number, shape
+from hiptrace.formats.chrome.kineto_collectives import ANNOTATION_PREFIX, Group, KinetoCollectives
 from hiptrace.formats.chrome.kineto_frames import FRAME_CATEGORIES, frame_of
 from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
 from hiptrace.formats.core.builder import Builder
 from hiptrace.formats.core.detect import Input
-from hiptrace.formats.core.records import NO_LINK, NO_SHAPE, Call, Reading, Shape, Work, direction_in
+from hiptrace.formats.core.records import NO_LINK, Call, Reading, Sync, Work, direction_in
 from hiptrace.trace.catalog import NONE, Device, Resources
 from hiptrace.trace.model import HostMemory, Kind, Progress
 
@@ -30,48 +30,13 @@ _WORK_KINDS = {
     "Memset": Kind.FILL,
 }
 _CALL_CATEGORIES = {"cuda_runtime", "cuda_driver", "hip_runtime", "Runtime"}
-_DERIVED_CATEGORIES = {"gpu_user_annotation", "gpu_graph", "cuda_sync", "overhead"}
+_DERIVED_CATEGORIES = {"gpu_user_annotation", "gpu_graph", "overhead", "collective"}
+_SYNC_CATEGORIES = {"cuda_sync", "cuda_event"}
+_NO_STREAM = (-1, 2**32 - 1)
 _PROFILERS_OWN_PIDS = {"Spans", "Traces", ""}
 _EPOCH_FROM_US = 1e15  # The year 2001. No machine has been up for so long.
-_LATEST_US = 2**62 / 1000
 
 _INPUT_KEYS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
-_ABSENT = msgspec.Raw()
-
-_Id = int | str
-_Value = int | float | str | tuple[Any, ...] | dict[str, Any] | bool | None
-"""Any JSON, since other producers use the same keys for other things."""
-
-
-class _Args(msgspec.Struct, gc=False):
-    correlation: _Value = None
-    device: _Value = None
-    stream: _Value = None
-    grid: _Value = None
-    block: _Value = None
-    bytes: _Value = None
-    shared: _Value = msgspec.field(default=None, name="shared memory")
-    registers: _Value = msgspec.field(default=None, name="registers per thread")
-    name: _Value = None
-    input_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
-    input_types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
-    input_strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
-    concrete_inputs: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
-
-
-_NO_ARGS = _Args()
-
-
-class _Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str | None = ""
-    name: _Id | None = ""
-    pid: _Id | None = 0
-    tid: _Id | None = 0
-    ts: float | None = None
-    dur: float | None = None
-    id: _Id | None = None
-    args: _Args | list[Any] | str | None = None
 
 
 class _Properties(msgspec.Struct, rename="camel"):
@@ -85,12 +50,13 @@ class _Properties(msgspec.Struct, rename="camel"):
 
 class _Distributed(msgspec.Struct):
     rank: int = NONE
+    pg_config: list[Group] = []
 
 
 def read_chrome(source: Input, progress: Progress) -> Reading:
     reader = _Reader(Builder(source.path.name))
     with source.open_text() as (file, share):
-        stream = EventStream(file, _Event)
+        stream = EventStream(file, Event)
         for batch in stream.batches():
             reader.add(batch)
             progress(share())
@@ -99,23 +65,15 @@ def read_chrome(source: Input, progress: Progress) -> Reading:
     return reader.finish(stream.keys)
 
 
-def to_ns(times_us: Sequence[float | None]) -> NDArray[np.int64]:
-    """Whole microseconds are split off first, since a product of over 2**53 would lose nanoseconds."""
-    values = np.array(times_us, np.float64)
-    if not (np.abs(values) < _LATEST_US).all():
-        raise ValueError("an event's ts or dur is missing, or is too large to be in microseconds")
-    whole = np.floor(values)
-    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
-
-
 class _Reader:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self._edges: defaultdict[Hashable, list[_Event]] = defaultdict(list)
+        self._edges: defaultdict[Hashable, list[Event]] = defaultdict(list)
         self._process_names: dict[Hashable, str] = {}
         self._is_on_wall_clock = False
+        self._collectives = KinetoCollectives()
 
-    def add(self, batch: list[_Event]) -> None:
+    def add(self, batch: list[Event]) -> None:
         slices = []
         for event in batch:
             phase = event.ph
@@ -125,38 +83,61 @@ class _Reader:
                 self._edges[event.pid, event.tid].append(event)
             elif phase in ("b", "e"):
                 self._edges[event.pid, event.cat, event.id, event.name].append(event)
-            elif phase == "M" and isinstance(event.args, _Args) and isinstance(event.args.name, str):
+            elif phase == "M" and isinstance(event.args, Args) and isinstance(event.args.name, str):
                 if event.name == "process_name":
                     self._process_names[event.pid] = event.args.name
                 elif event.name == "thread_name":
                     self.builder.details.thread_names[event.pid, event.tid or 0] = event.args.name.strip()
         self._add_slices(slices)
 
-    def _add_slices(self, slices: list[_Event]) -> None:
+    def _add_slices(self, slices: list[Event]) -> None:
         work, calls, ranges = [], [], []
         for event in slices:
             if event.cat in _WORK_KINDS and event.ph == "X":
                 work.append(event)
             elif event.cat in _CALL_CATEGORIES:
                 calls.append(event)
+            elif event.cat in _SYNC_CATEGORIES:
+                self._add_sync(event)
             elif event.cat not in _DERIVED_CATEGORIES and event.pid not in _PROFILERS_OWN_PIDS:
                 ranges.append(event)
         self._is_on_wall_clock |= bool(slices) and (slices[-1].ts or 0) > _EPOCH_FROM_US
 
         args, links = _args_and_links(work)
+        self._collectives.kernels |= {link: a for link, a in zip(links, args, strict=True) if a.collective}
         work_keys = (
             (e.cat, e.name, e.pid, e.tid, a.device, a.stream, a.grid, a.block, a.shared, a.registers, a.bytes)
             for e, a in zip(work, args, strict=True)
         )
-        self.builder.work.extend(work_keys, _work, *_intervals(work), links)
+        self.builder.work.extend(work_keys, _work, *intervals(work), links)
         args, links = _args_and_links(calls)
         call_keys = (
             (e.pid, e.tid, e.name, a.grid, a.block, a.shared, a.bytes)
             for e, a in zip(calls, args, strict=True)
         )
-        self.builder.calls.extend(call_keys, _call, *_intervals(calls), links)
+        self.builder.calls.extend(call_keys, _call, *intervals(calls), links)
         range_keys = ((e.pid, e.tid, e.name, e.ph, e.dur is None, e.cat, _inputs(e.args)) for e in ranges)
-        self.builder.calls.extend(range_keys, _range, *_intervals(ranges), np.full(len(ranges), NO_LINK))
+        self.builder.calls.extend(range_keys, _range, *intervals(ranges), np.full(len(ranges), NO_LINK))
+
+        for event in ranges:
+            if event.name == "record_param_comms":
+                self._collectives.operators.append(event)
+            elif str(event.name).startswith(ANNOTATION_PREFIX):
+                self._collectives.annotations.append(event)
+
+    def _add_sync(self, event: Event) -> None:
+        [args], [link] = _args_and_links([event])
+        device = event.pid, number(event.pid if args.device is None else args.device)
+        stream, awaited_stream = (
+            None if each in (None, *_NO_STREAM) else number(each)
+            for each in (args.stream, args.awaited_stream)
+        )
+        record_link = max(number(args.awaited_record), NO_LINK)
+        # The host's wait for an event has no stream of its own.
+        is_for_event = event.name == "Event Sync"
+        self.builder.syncs.append(Sync(link, device, None if is_for_event else stream, record_link))
+        if awaited_stream is not None:
+            self.builder.syncs.append(Sync(record_link, device, awaited_stream))
 
     def _pair_edges(self) -> None:
         """A slice that never ends keeps no dur. An end with no beginning says nothing."""
@@ -178,44 +159,28 @@ class _Reader:
             return msgspec.json.decode(keys[key], type=of_type, strict=False) if key in keys else default
 
         self._pair_edges()
-        details = self.builder.details
+        details, job = self.builder.details, value("distributedInfo", _Distributed, _Distributed())
+        self._collectives.add_to(self.builder, lambda pid: job.rank, job.pg_config)
         details.unnamed_process = process = dataclasses.replace(
             details.unnamed_process,
             host=value("host_name", str, ""),
-            rank=value("distributedInfo", _Distributed, _Distributed()).rank,
+            rank=job.rank,
         )
         for pid in {call.process for call in self.builder.calls.shared}:
             name = self._process_names.get(pid, process.name if str(pid).isdecimal() else str(pid))
-            details.processes[pid] = dataclasses.replace(process, pid=_number(pid), name=name)
+            details.processes[pid] = dataclasses.replace(process, pid=number(pid), name=name)
         properties = value("deviceProperties", list[_Properties], [])
-        for key in {work.device for work in self.builder.work.shared}:
+        for key in {each.device for each in (*self.builder.work.shared, *self.builder.syncs)}:
             assert isinstance(key, tuple)
             details.devices[key] = _device(key[1], properties)
         return self.builder.finish(value("baseTimeNanoseconds", int, 0 if self._is_on_wall_clock else None))
 
 
-def _args_and_links(events: list[_Event]) -> tuple[list[_Args], list[int]]:
-    args = [event.args if type(event.args) is _Args else _NO_ARGS for event in events]
+def _args_and_links(events: list[Event]) -> tuple[list[Args], list[int]]:
+    args = args_of(events)
     return args, [
-        each.correlation if type(each.correlation) is int else _number(each.correlation) for each in args
+        each.correlation if type(each.correlation) is int else number(each.correlation) for each in args
     ]
-
-
-def _intervals(events: list[_Event]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    start_ns = to_ns([event.ts for event in events])
-    return start_ns, start_ns + to_ns([event.dur or 0 for event in events])
-
-
-def _number(value: object) -> int:
-    """Kineto writes some numbers as strings, and once wrote a stream as "stream 7"."""
-    digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
-    return int(value) if isinstance(value, int | float) else int(digits[0]) if digits else 0
-
-
-def _shape(value: _Value) -> Shape:
-    if not isinstance(value, tuple) or len(value) != 3:
-        return NO_SHAPE
-    return _number(value[0]), _number(value[1]), _number(value[2])
 
 
 def _work(key: tuple[Any, ...]) -> Work:
@@ -224,23 +189,23 @@ def _work(key: tuple[Any, ...]) -> Work:
     memory = HostMemory.PAGEABLE if "Pageable" in name else HostMemory.PINNED if "Pinned" in name else None
     return Work(
         _WORK_KINDS[category],
-        device=(pid, _number(pid if device is None else device)),
-        stream=_number(tid if stream is None else stream),
+        device=(pid, number(pid if device is None else device)),
+        stream=number(tid if stream is None else stream),
         name=name,
-        grid=_shape(grid),
-        block=_shape(block),
+        grid=shape(grid),
+        block=shape(block),
         grid_is_as_passed=True,
-        shared_bytes=_number(shared_bytes),
-        bytes=_number(size),
+        shared_bytes=number(shared_bytes),
+        bytes=number(size),
         direction=direction_in(name),
         host_memory=memory or HostMemory.UNKNOWN,
-        resources=Resources(NONE, "", vgprs=_number(registers)) if registers else None,
+        resources=Resources(NONE, "", vgprs=number(registers)) if registers else None,
     )
 
 
 def _call(key: tuple[Any, ...]) -> Call:
     pid, tid, name, grid, block, shared_bytes, size = key
-    figures = _shape(grid), _shape(block), _number(shared_bytes), _number(size)
+    figures = shape(grid), shape(block), number(shared_bytes), number(size)
     return Call(pid, tid or 0, str(name or ""), Kind.CALL, False, *figures)
 
 
@@ -258,7 +223,7 @@ def _range(key: tuple[Any, ...]) -> Call:
 
 
 def _inputs(args: object) -> tuple[bytes, ...]:
-    if type(args) is not _Args or not args.input_dims:
+    if type(args) is not Args or not args.input_dims:
         return ()
     return (
         bytes(args.input_dims),

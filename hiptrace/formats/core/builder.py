@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.analysis.core.columns import Ints
 from hiptrace.formats.core.describe import Describer, Details
 from hiptrace.formats.core.nesting import with_stacks
-from hiptrace.formats.core.records import NO_LINK, Call, Reading, Records, Work
+from hiptrace.formats.core.parents import link_collectives, link_event_records
+from hiptrace.formats.core.records import NO_LINK, Call, Reading, Records, Sync, Work
 from hiptrace.trace.catalog import NONE, Note, Process
 from hiptrace.trace.model import (
     OP,
     Events,
+    Kind,
     Method,
     Status,
     Trace,
@@ -22,6 +25,7 @@ class Builder:
     def __init__(self, file_name: str) -> None:
         self.calls: Records[Call] = Records()
         self.work: Records[Work] = Records()
+        self.syncs: list[Sync] = []
         self.details = Details(Process(0, file_name))
         self._file_name = file_name
         self._trace = Trace()
@@ -43,6 +47,10 @@ class Builder:
 
         # A call and the first work that it caused are one event. Other work has an event of its own.
         caller = self._callers(call_links, work_links)
+        # With no runtime calls in the file, a kernel has the link of the collective that launched it.
+        is_collective = np.array([call.kind == Kind.COLLECTIVE for call in calls], bool)[call_which]
+        carriers = np.flatnonzero(np.append(is_collective, False)[caller])
+        carried, caller[carriers] = caller[carriers], NONE
         is_graph = np.array([call.is_replay for call in calls], bool)[call_which]
         linked = np.flatnonzero(caller != NONE)
         launches, firsts = np.unique(caller[linked], return_index=True)
@@ -59,6 +67,9 @@ class Builder:
         events.status[:count] = np.where(is_open, Status.UNFINISHED, Status.DONE)
         events.status[work_row] = events.status[launches] = Status.UNTIMED
         events.parent[work_row[in_graph]] = caller[in_graph]
+        events.parent[carried] = work_row[carriers]
+        sequences = [call.exchange.sequence if call.exchange else 0 for call in calls]
+        events.sequence[:count] = np.array(sequences, np.uint32)[call_which]
         # A replay spans the work inside it.
         inside = in_graph[is_timed[in_graph]]
         timed = np.concatenate([np.flatnonzero(is_timed), inside])
@@ -72,9 +83,12 @@ class Builder:
         row_call = np.concatenate([call_which, which_or_none[apart_caller]])
         row_work = np.concatenate([np.full(count, NONE), work_which[apart]])
         row_work[launches] = work_which[linked[firsts]]
+        self._add_syncs(events, call_links, row_work)
         has_call = np.arange(len(events)) < count
         self._add_ops(events, calls, row_call, row_work, has_call)
         self._trace.events = events
+        link_collectives(self._trace)
+        link_event_records(self._trace)
         if not len(events):
             self.note("holds no calls and no GPU work.")
         if base_unix_ns is None:
@@ -83,12 +97,20 @@ class Builder:
         return Reading(self._trace)
 
     def _callers(self, call_links: NDArray[np.int64], work_links: NDArray[np.int64]) -> NDArray[np.int64]:
-        links, rows, uses = np.unique(np.append(call_links, NO_LINK), return_index=True, return_counts=True)
-        found = np.searchsorted(links, work_links).clip(max=len(links) - 1)
-        matches = (links[found] == work_links) & (work_links != NO_LINK)
-        if unclear := np.sum(matches & (uses[found] > 1)):
+        rows, uses = _calls_with(call_links, work_links)
+        if unclear := np.sum(uses > 1):
             self.note(f"uses correlation ids more than once, so {unclear:,} GPU records have no call.")
-        return np.where(matches & (uses[found] == 1), rows[found], NONE)
+        return rows
+
+    def _add_syncs(self, events: Events, call_links: Ints, row_work: Ints) -> None:
+        if not self.syncs:
+            return
+        links = np.array([(sync.link, sync.record_link) for sync in self.syncs], np.int64)
+        found = _calls_with(call_links, links.ravel())[0].reshape(-1, 2).tolist()
+        for sync, (row, record) in zip(self.syncs, found, strict=True):
+            if row != NONE and row_work[row] == NONE:
+                row_work[row] = self.work.index(Work(Kind.WAIT, sync.device, sync.stream))
+                events.parent[row] = record
 
     def _add_ops(
         self,
@@ -107,3 +129,11 @@ class Builder:
         parts = zip(*(part.tolist() for part in np.unravel_index(distinct, sizes)), strict=True)
         rows = [describer.op(calls[each_call], works[each_work], own) for each_work, each_call, own in parts]
         self._trace.ops = np.array(rows, OP)
+
+
+def _calls_with(call_links: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    """For each wanted link, the one call that has it or else NONE, and how many calls have it."""
+    links, rows, uses = np.unique(np.append(call_links, NO_LINK), return_index=True, return_counts=True)
+    found = np.searchsorted(links, wanted).clip(max=len(links) - 1)
+    counts = np.where((links[found] == wanted) & (wanted != NO_LINK), uses[found], 0)
+    return np.where(counts == 1, rows[found], NONE), counts

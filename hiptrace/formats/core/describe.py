@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hiptrace.formats.core.records import Call, Work, in_blocks
+from hiptrace.formats.core.records import Call, Exchange, Work, in_blocks
 from hiptrace.symbols.names import kernel_name
 from hiptrace.symbols.owners import user_frame
-from hiptrace.trace.catalog import NONE, Device, Name, Process, Site, Stack, Stream, Thread
+from hiptrace.trace.catalog import NONE, Collective, Device, Name, Process, Site, Stack, Stream, Thread
 from hiptrace.trace.model import (
     COPY_NAMES,
     FILL_NAME,
@@ -75,6 +75,8 @@ class Describer:
             if call.kind == Kind.CALL:
                 kinds = (kind for kind, pattern in _CALL_KINDS.items() if pattern.search(call.name))
                 op |= {"kind": next(kinds, Kind.CALL), "api": name}
+            elif call.exchange:
+                op |= {"api": name, "bytes": call.bytes} | self._collective(call.exchange, op["process"])
         if op.get("kind") in (Kind.ALLOC, Kind.FREE) and call and "Host" not in call.name:
             # The files do not say on which device, and none would mean pinned host memory.
             op["device"] = self._first_device.get(process, NONE)
@@ -82,7 +84,9 @@ class Describer:
             return op
         device = self._device(process, work.device)
         self._first_device.setdefault(process, device)
-        op |= {"device": device, "stream": self._stream(device, work.stream)}
+        op |= {"device": device, "stream": NONE if work.stream is None else self._stream(device, work.stream)}
+        if work.kind == Kind.WAIT:
+            return op
         if call and has_call and call.is_replay:
             return op | {"kind": Kind.REPLAY}
         launch = call if call and has_call else Call(process, 0, "Async")
@@ -111,6 +115,15 @@ class Describer:
         shapes = dict(zip(columns, grid + block, strict=True))
         shared_bytes = work.shared_bytes or launch.shared_bytes
         return {"kind": Kind.KERNEL, "name": name, "shared_bytes": shared_bytes, **shapes}
+
+    def _collective(self, exchange: Exchange, process: int) -> dict[str, int]:
+        trace = self._trace
+        communicator = trace.communicators.intern(dataclasses.replace(exchange.communicator, process=process))
+        row = Collective(communicator, exchange.data_type, exchange.elements, exchange.peer)
+        return {
+            "name": trace.names.intern(Name.plain(exchange.name)),
+            "collective": trace.collectives.intern(row),
+        }
 
     def _stack(self, frames: tuple[Site, ...]) -> int:
         sites, place = [*map(self._trace.sites.intern, frames)], user_frame(frames)

@@ -22,7 +22,7 @@ def with_stacks(calls: list[Call], which: Ints, start_ns: Ints, end_ns: Ints) ->
         return calls, which
     threads: dict[Hashable, int] = {}
     thread = np.array([threads.setdefault((call.process, call.tid), len(threads)) for call in calls])[which]
-    is_call = np.array([call.kind == Kind.CALL for call in calls], bool)[which]
+    is_call = np.array([call.kind not in (Kind.RANGE, Kind.MARK) for call in calls], bool)[which]
     nodes: dict[tuple[int, int], int] = {(0, 0): 0}
     """A tree of stacks: each node is that of the caller, and a frame."""
     node = np.zeros(len(which), np.int64)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hiptrace.trace.catalog import Resources, Site
+from hiptrace.trace.catalog import NONE, Communicator, Resources, Site
 from hiptrace.trace.model import (
     Direction,
     HostMemory,
@@ -24,6 +24,18 @@ NO_SHAPE: Shape = (0, 0, 0)
 NO_LINK = 0
 
 
+class Exchange(NamedTuple):
+    """What a file says of a collective, send or receive."""
+
+    name: str
+    communicator: Communicator = Communicator(NONE, "")
+    """With no process."""
+    data_type: str = ""
+    elements: int = 0
+    peer: int = NONE
+    sequence: int = 0
+
+
 class Call(NamedTuple):
     """What many host records share. The launch figures fill in what the GPU's record lacks."""
 
@@ -31,7 +43,7 @@ class Call(NamedTuple):
     tid: int | str
     name: str
     kind: Kind = Kind.CALL
-    """CALL for any runtime call, RANGE or MARK."""
+    """CALL for any runtime call, RANGE, MARK or COLLECTIVE."""
     is_open: bool = False
     grid: Shape = NO_SHAPE
     """As it was passed, which for some calls is in work-items."""
@@ -41,6 +53,7 @@ class Call(NamedTuple):
     frame: Site | None = None
     """Of a range that is also a frame of the calls made inside it."""
     stack: tuple[Site, ...] = ()
+    exchange: Exchange | None = None
 
     @property
     def is_replay(self) -> bool:
@@ -48,11 +61,11 @@ class Call(NamedTuple):
 
 
 class Work(NamedTuple):
-    """What many GPU records share."""
+    """What many GPU records share. Of the kind WAIT, it is only the place that a Sync gives a call."""
 
     kind: Kind
     device: Hashable
-    stream: int | str
+    stream: int | str | None
     name: str = ""
     process: Hashable = None
     """None for that of its call or, with no call, the file's main one."""
@@ -64,6 +77,17 @@ class Work(NamedTuple):
     direction: Direction = Direction.UNKNOWN
     host_memory: HostMemory = HostMemory.UNKNOWN
     resources: Resources | None = None
+
+
+class Sync(NamedTuple):
+    """What a file adds about a call that waits, or that records an event."""
+
+    link: int
+    device: Hashable
+    stream: int | str | None
+    """That waits, is waited for or is recorded on."""
+    record_link: int = NO_LINK
+    """That of the call which recorded the awaited event."""
 
 
 @dataclass
@@ -103,11 +127,26 @@ class Records[Shared: (Call, Work)]:
         links: ArrayLike,
     ) -> None:
         if describe not in self._indexes:
-            self._indexes[describe] = functools.cache(
-                lambda key: self.shared.setdefault(describe(key), len(self.shared))
-            )
+            self._indexes[describe] = functools.cache(lambda key: self.index(describe(key)))
         which = np.fromiter(map(self._indexes[describe], keys), np.int64)
         self._batches.append(np.array([which, start_ns, end_ns, links], np.int64))
+
+    def add(
+        self, records: Iterable[Shared], start_ns: ArrayLike, end_ns: ArrayLike, links: ArrayLike
+    ) -> None:
+        which = [self.index(each) for each in records]
+        self._batches.append(np.array([which, start_ns, end_ns, links], np.int64))
+
+    def index(self, record: Shared) -> int:
+        return self.shared.setdefault(record, len(self.shared))
+
+    def with_links(self, links: list[int]) -> Iterator[tuple[Shared, int, int, int]]:
+        """The records so far that have one of these links, each with its start, end and link."""
+        if not links:
+            return
+        columns, shared = np.concatenate(self._batches, axis=1), list(self.shared)
+        for which, start_ns, end_ns, link in columns[:, np.isin(columns[3], links)].T.tolist():
+            yield shared[which], start_ns, end_ns, link
 
     def take_columns(self) -> NDArray[np.int64]:
         columns, self._batches = np.concatenate(self._batches, axis=1), []

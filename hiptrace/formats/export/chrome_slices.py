@@ -17,6 +17,7 @@ _CALL_CATEGORIES: dict[int, str] = {
     Kind.RANGE: "user_annotation",
     Kind.MARK: "user_annotation",
     Kind.SAMPLE: "stack_sample",
+    Kind.COLLECTIVE: "collective",
 }
 _WORK_CATEGORIES: dict[int, str] = {
     Kind.COPY: "gpu_memcpy",

@@ -79,7 +79,7 @@ class Feed:
             if segment.allocations:
                 segment = Piece.join([segment.allocations[~np.isin(segment.allocations.ids, seen)], segment])
             events, kind = segment.events, ops["kind"][segment.events.op]
-            is_kept = self.window.mask(segment.as_trace(self.catalog))
+            is_kept = self._in_window(segment)
             is_kept |= is_gpu_work(kind) & np.isin(events.parent, segment.ids[is_kept])
             is_early_free = (kind == Kind.FREE) & (events.call_start_ns < from_ns)
             is_live = (kind == Kind.ALLOC) & (events.call_start_ns < to_ns)
@@ -91,7 +91,14 @@ class Feed:
             live = piece.live_allocations(ops)
 
     def within(self, piece: Piece) -> Piece:
-        return piece if self.window == EVERYTHING else piece[self.window.mask(piece.as_trace(self.catalog))]
+        return piece if self.window == EVERYTHING else piece[self._in_window(piece)]
+
+    def _in_window(self, piece: Piece) -> NDArray[np.bool_]:
+        """Work brings along the collectives that it carried, as it does its launch."""
+        is_kept = self.window.mask(piece.as_trace(self.catalog))
+        rows = np.flatnonzero(self.catalog.ops["kind"][piece.events.op] == Kind.COLLECTIVE)
+        is_kept[rows] |= np.isin(piece.events.parent[rows], piece.ids[is_kept])
+        return is_kept
 
     def only(self, processes: list[int]) -> Feed:
         """These processes alone, with nothing in the catalog that belongs to the others."""

@@ -16,6 +16,7 @@ from hiptrace.analysis.core.selection import LATEST_NS, Selection
 from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.formats.chrome.own_json import encode_catalog
 from hiptrace.formats.core.progress import part_of
+from hiptrace.formats.export.chrome_collectives import CollectiveArgs
 from hiptrace.formats.export.chrome_levels import DisjointLevels, nesting_levels
 from hiptrace.formats.export.chrome_lines import Lines, beginning, digits, line, microseconds, optional
 from hiptrace.formats.export.chrome_ranges import Ranges
@@ -29,6 +30,8 @@ from hiptrace.trace.piece import Piece
 _SURVEY_SHARE = 0.1
 _WRITES_AHEAD = 4
 _FROM_CALL, _TO_WORK, _TO_REPLAY = range(3)
+_SIDE_LANES: dict[int, str] = {Kind.SAMPLE: "samples", Kind.COLLECTIVE: "collectives"}
+"""For kinds that would overlap a thread's calls."""
 _Text = Iterator[bytes | pa.Buffer]
 
 
@@ -82,7 +85,8 @@ class _Writer:
         self._catalog, self._window = catalog, window
         self._tracks, self._slices = Tracks(catalog), slices
         self._levels, self._replay_levels = DisjointLevels(), DisjointLevels()
-        self._sample_levels = DisjointLevels()
+        self._side_levels = {kind: DisjointLevels() for kind in _SIDE_LANES}
+        self._collective_args = CollectiveArgs(catalog, Piece.join([]))
         self._kind = np.ascontiguousarray(catalog.ops["kind"])
         self._has_call = catalog.ops["thread"] != NONE
         self._bytes = np.ascontiguousarray(catalog.ops["bytes"])
@@ -102,17 +106,19 @@ class _Writer:
 
     def _survey(self, feed: Feed, progress: Progress) -> tuple[Ranges, Piece, Ints]:
         """Collects what cannot be written from one piece alone."""
-        is_range = ops_of(self._catalog, Kind.RANGE)
-        ranges, memory, parents = [], [], [np.array([LATEST_NS])]
+        is_range, is_collective = ops_of(self._catalog, Kind.RANGE), ops_of(self._catalog, Kind.COLLECTIVE)
+        ranges, memory, collectives, parents = [], [], [], [np.array([LATEST_NS])]
         live_ids = np.empty(0, np.int64)
-        if ops_of(self._catalog, Kind.RANGE, Kind.ALLOC, Kind.REPLAY).any():
+        if ops_of(self._catalog, Kind.RANGE, Kind.ALLOC, Kind.REPLAY, Kind.COLLECTIVE).any():
             for piece in feed.segments(progress):
                 op, parent = piece.events.op, piece.events.parent
                 ranges.append(feed.within(piece[is_range[op]]))
+                collectives.append(piece[is_collective[op]])
                 calls = piece.memory_calls(self._catalog.ops)
                 memory.append(calls[~np.isin(calls.ids, live_ids)])
                 live_ids = piece.live_allocations(self._catalog.ops).ids
                 parents.append(np.unique(parent[(parent != NONE) & ~self._has_call[op]]))
+        self._collective_args = CollectiveArgs(self._catalog, Piece.join(collectives))
         found = Ranges(self._catalog, Piece.join(ranges), self._tracks.of_call)
         return found, Piece.join(memory), np.unique(np.concatenate(parents))
 
@@ -130,12 +136,11 @@ class _Writer:
         calls = _chosen(piece, has_call & (kind != Kind.RANGE))
         track, levels = tracks.of_call[calls.events.op], np.zeros(len(calls), np.int64)
         start_ns, end_ns = calls.events.call_start_ns, calls.events.call_end_ns
-        takes_room = ~np.isin(self._kind[calls.events.op], (Kind.MARK, Kind.SAMPLE))
+        takes_room = ~np.isin(self._kind[calls.events.op], (Kind.MARK, *_SIDE_LANES))
         levels[takes_room] = self._levels.place(track[takes_room], start_ns[takes_room], end_ns[takes_room])
-        is_sample = self._kind[calls.events.op] == Kind.SAMPLE
-        levels[is_sample] = self._sample_levels.place(
-            track[is_sample], start_ns[is_sample], end_ns[is_sample]
-        )
+        for side_kind, placer in self._side_levels.items():
+            beside = self._kind[calls.events.op] == side_kind
+            levels[beside] = placer.place(track[beside], start_ns[beside], end_ns[beside])
         yield from self._operators(calls, levels)
         yield from self._calls(calls, levels)
         ranges.add_calls(_chosen(calls, takes_room & (levels == 0)))
@@ -146,7 +151,8 @@ class _Writer:
         unplaced = piece[~is_timed & ~has_call]
         keys = [unplaced.events.op, unplaced.events.status, *np.zeros((3, len(unplaced)), np.int64)]
         times = microseconds(unplaced.events.call_start_ns)
-        yield from self._work_lines.format(keys, digits(self._links(unplaced)), '},"ts":', times, "}")
+        links, collective = digits(self._links(unplaced)), self._collective_args.on_work(unplaced)
+        yield from self._work_lines.format(keys, links, collective, '},"ts":', times, "}")
 
     def _links(self, piece: Piece) -> Ints:
         is_inside = ~self._has_call[piece.events.op] & (piece.events.parent != NONE)
@@ -168,9 +174,10 @@ class _Writer:
         duration_ns = events.call_end_ns - events.call_start_ns
         links, start = digits(piece.ids + 1), microseconds(events.call_start_ns)
         parent = optional("parent", lambda: digits(events.parent + 1), events.parent != NONE)
+        sequence = optional("sequence", lambda: digits(events.sequence), events.sequence != 0)
         keys = [events.op, events.status, events.is_open(), levels]
         yield from self._call_lines.format(
-            keys, links, parent, '},"ts":', start, ',"dur":', microseconds(duration_ns), "}"
+            keys, links, parent, sequence, '},"ts":', start, ',"dur":', microseconds(duration_ns), "}"
         )
         track = self._tracks.of_call[events.op]
         yield from self._flows(track, levels, _FROM_CALL, links, start, events.status == Status.TIMED)
@@ -189,8 +196,9 @@ class _Writer:
             (size > 0) & (duration_ns > 0),
         )
         keys = [events.op, events.status, events.method, np.full(len(piece), is_opened), levels]
+        collective = self._collective_args.on_work(piece)
         yield from self._work_lines.format(
-            keys, links, bandwidth, '},"ts":', start, ',"dur":', microseconds(duration_ns), "}"
+            keys, links, bandwidth, collective, '},"ts":', start, ',"dur":', microseconds(duration_ns), "}"
         )
         end = _TO_REPLAY if is_opened else _TO_WORK
         yield from self._flows(track, levels, end, links, start, self._has_call[events.op])
@@ -255,10 +263,11 @@ class _Writer:
 
     def _begin_call(self, op: int, status: int, is_open: int, level: int) -> bytes:
         fields, args = self._slices.call(op, Status(status))
+        args |= self._collective_args.of_op(op)
         phase = {"ph": "i", "s": "t"} if self._kind[op] == Kind.MARK else {"ph": "B" if is_open else "X"}
         purpose = "ranges" if level and self._kind[op] == Kind.RANGE else ""
         ids = self._tracks.ids(
-            int(self._tracks.of_call[op]), level, "samples" if self._kind[op] == Kind.SAMPLE else purpose
+            int(self._tracks.of_call[op]), level, _SIDE_LANES.get(int(self._kind[op]), purpose)
         )
         return beginning(phase | fields | ids, args) + b',"correlation":'
 

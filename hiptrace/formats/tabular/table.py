@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hiptrace.analysis.core.stacks import operator_in
-from hiptrace.trace.catalog import NONE, Site
+from hiptrace.trace.catalog import NONE, Communicator, Site
 from hiptrace.trace.model import OP_REFERENCES, Direction, Events, HostMemory, Kind, Method, Status, Trace
 
 RESOURCE_COLUMNS = ("vgprs", "agprs", "sgprs", "lds_bytes", "scratch_bytes", "vgpr_spills", "sgpr_spills")
@@ -50,6 +50,7 @@ class EventTables:
             "call_end_ns": pa.array(events.call_end_ns, mask=no_call | is_open),
             "call_duration_ns": pa.array(events.call_end_ns - events.call_start_ns, mask=no_call | is_open),
             "parent": pa.array(events.parent.astype(np.int64), mask=events.parent == NONE),
+            "sequence": pa.array(events.sequence.astype(np.int64), mask=events.sequence == 0),
         }
         origin = pa.repeat(pa.scalar(origin_ns or None, pa.int64()), len(events))
         return pa.table(own | columns | {"origin_unix_ns": origin})
@@ -61,6 +62,8 @@ class EventTables:
 
         indexes = {column: ops[column] for column in OP_REFERENCES} | {"site": trace.user_sites(ops)}
         operators = [operator_in(trace, stack) or Site("", 0) for stack in trace.stacks]
+        groups = [*trace.communicators, Communicator(NONE, "")]
+        communicators = [groups[each.communicator] for each in trace.collectives]
 
         def look_up(column: str, values: Sequence[Any], arrow_type: pa.DataType) -> pa.Array:
             known = pa.array([None if value in ("", NONE) else value for value in values], arrow_type)
@@ -105,6 +108,13 @@ class EventTables:
             "source_line": number("site", (site.line or NONE for site in trace.sites)),
             "operator": text("stack", (site.function for site in operators)),
             "operator_inputs": text("stack", (site.inputs for site in operators)),
+            "data_type": text("collective", (each.data_type for each in trace.collectives)),
+            "elements": number("collective", (each.count or NONE for each in trace.collectives)),
+            "peer": number("collective", (each.peer for each in trace.collectives)),
+            "communicator": text("collective", (each.key for each in communicators)),
+            "communicator_label": text("collective", (each.label for each in communicators)),
+            "communicator_size": number("collective", (each.size for each in communicators)),
+            "communicator_rank": number("collective", (each.rank for each in communicators)),
         }
         resources = trace.resource_rows(trace.ops)
         for name in RESOURCE_COLUMNS:

@@ -1,0 +1,121 @@
+"""The parts of a Chrome trace event that are read, and their values as numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.formats.core.records import NO_SHAPE, Shape
+
+_LATEST_US = 2**62 / 1000
+_ABSENT = msgspec.Raw()
+
+Id = int | str
+Value = int | float | str | tuple[Any, ...] | dict[str, Any] | bool | None
+"""Any JSON, since other producers use the same keys for other things."""
+
+_KEYS = {
+    "shared": "shared memory",
+    "registers": "registers per thread",
+    "input_dims": "Input Dims",
+    "input_types": "Input type",
+    "input_strides": "Input Strides",
+    "concrete_inputs": "Concrete Inputs",
+    "awaited_stream": "wait_on_stream",
+    "awaited_record": "wait_on_cuda_event_record_corr_id",
+    "collective": "Collective name",
+    "elements_in": "In msg nelems",
+    "elements_out": "Out msg nelems",
+    "group_size": "Group size",
+    "group_name": "Process Group Name",
+    "group_label": "Process Group Description",
+    "group_ranks": "Process Group Ranks",
+    "rank": "Rank",
+    "source_rank": "Src Rank",
+    "target_rank": "Dst Rank",
+    "sequence": "Seq",
+}
+
+
+class Args(msgspec.Struct, gc=False, rename=_KEYS):
+    correlation: Value = None
+    device: Value = None
+    stream: Value = None
+    grid: Value = None
+    block: Value = None
+    bytes: Value = None
+    shared: Value = None
+    registers: Value = None
+    name: Value = None
+    input_dims: msgspec.Raw = _ABSENT
+    input_types: msgspec.Raw = _ABSENT
+    input_strides: msgspec.Raw = _ABSENT
+    concrete_inputs: msgspec.Raw = _ABSENT
+    awaited_stream: Value = None
+    awaited_record: Value = None
+    collective: Value = None
+    dtype: Value = None
+    elements_in: Value = None
+    elements_out: Value = None
+    group_size: Value = None
+    group_name: Value = None
+    group_label: Value = None
+    group_ranks: Value = None
+    rank: Value = None
+    source_rank: Value = None
+    target_rank: Value = None
+    sequence: Value = None
+
+
+NO_ARGS = Args()
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: Id | None = ""
+    pid: Id | None = 0
+    tid: Id | None = 0
+    ts: float | None = None
+    dur: float | None = None
+    id: Id | None = None
+    args: Args | list[Any] | str | None = None
+
+
+def args_of(events: Sequence[Event]) -> list[Args]:
+    return [event.args if type(event.args) is Args else NO_ARGS for event in events]
+
+
+def to_ns(times_us: Sequence[float | None]) -> NDArray[np.int64]:
+    """Whole microseconds are split off first, since a product of over 2**53 would lose nanoseconds."""
+    values = np.array(times_us, np.float64)
+    if not (np.abs(values) < _LATEST_US).all():
+        raise ValueError("an event's ts or dur is missing, or is too large to be in microseconds")
+    whole = np.floor(values)
+    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+
+
+def intervals(events: Sequence[Event]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    start_ns = to_ns([event.ts for event in events])
+    return start_ns, start_ns + to_ns([event.dur or 0 for event in events])
+
+
+def number(value: object, default: int = 0) -> int:
+    """Kineto writes some numbers as strings, and once wrote a stream as "stream 7"."""
+    if value is None:
+        return default
+    if isinstance(value, int | float):
+        return int(value)
+    digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
+    return int(digits[0]) if digits else default
+
+
+def shape(value: Value) -> Shape:
+    if not isinstance(value, tuple) or len(value) != 3:
+        return NO_SHAPE
+    return number(value[0]), number(value[1]), number(value[2])
