@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from hiptrace.capture import processes
+from hiptrace.capture.dump.collectives import hung_collectives, split_by_stacks
 from hiptrace.capture.dump.model import Dump, Process
 from hiptrace.capture.listing import gpu_processes, script_of
 from hiptrace.capture.output_file import check_replaceable, expand
@@ -56,20 +57,26 @@ def command(
         check_replaceable(path, force)
     pids = [int(each) for each in targets if _PID.fullmatch(each)]
     names = [each for each in targets if not _PID.fullmatch(each)]
-    found = [process for name in names for process in _read(Path(name))]
+    parts = [part for name in names for part in _read(Path(name))]
     if pids or every:
-        found += _dump(pids, every=every, children=children)
-    dumped = _each_once(found)
+        parts.append(_dump(pids, every=every, children=children))
+    dump = _joined(parts)
     if path:
-        _write(_as_json(dumped), path)
+        _write(_as_json(dump), path)
     if as_json:
-        sys.stdout.buffer.write(_as_json(dumped))
+        sys.stdout.buffer.write(_as_json(dump))
     elif not path:
-        _print(dumped, all_threads=all_threads)
-    for process in (failed := [each for each in dumped if each.error]):
+        _print(dump, all_threads=all_threads)
+    for process in (failed := [each for each in dump.processes if each.error]):
         host = f" on {process.host}" if names else ""
         click.echo(printable(f"hiptrace: Cannot dump {process.pid}{host}: {process.error}"), err=True)
     sys.exit(2 if failed else 0)
+
+
+def _joined(parts: Sequence[Dump]) -> Dump:
+    standings = list({(each.host, each.pid): each for part in parts for each in part.standings}.values())
+    dumped = _each_once([each for part in parts for each in part.processes])
+    return Dump(1, dumped, standings, hung_collectives(standings))
 
 
 def _each_once(found: Sequence[Process]) -> list[Process]:
@@ -81,7 +88,7 @@ def _each_once(found: Sequence[Process]) -> list[Process]:
     return [unique[key] for key in sorted(unique)]
 
 
-def _dump(named: Sequence[int], *, every: bool, children: bool) -> list[Process]:
+def _dump(named: Sequence[int], *, every: bool, children: bool) -> Dump:
     processes.check_proc_is_mounted()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Helpers are forked, and BLAS is never used.
 
@@ -94,9 +101,12 @@ def _dump(named: Sequence[int], *, every: bool, children: bool) -> list[Process]
     if children:
         family = Family(pids).members() | pids
         pids = {pid for pid in family if not _is_hiptrace(pid)} or pids
-    dumped = dump_processes(sorted(pids))
+    dump = dump_processes(sorted(pids))
     # One that was not named may simply have ended.
-    return [each for each in dumped if each.pid in named or not each.error or processes.is_alive(each.pid)]
+    dump.processes = [
+        each for each in dump.processes if each.pid in named or not each.error or processes.is_alive(each.pid)
+    ]
+    return dump
 
 
 def _is_hiptrace(pid: int) -> bool:
@@ -104,18 +114,37 @@ def _is_hiptrace(pid: int) -> bool:
     return bool(_OUR_SCRIPT.fullmatch(script_of(pid))) or processes.name_of(pid) == "py-spy"
 
 
-def _print(dumped: Sequence[Process], *, all_threads: bool) -> None:
+def _print(dump: Dump, *, all_threads: bool) -> None:
     from rich.console import Console
 
     from hiptrace.cli.stacks import dump_lines
-    from hiptrace.cli.tables import show
+    from hiptrace.cli.tables import line, show
 
-    if lines := dump_lines(dumped, all_threads=all_threads):
+    lines = dump_lines(dump.processes, all_threads=all_threads)
+    for title, *sentences in _verdicts(dump):
+        lines += [line(), line(title, "bold"), *(line(f"  {each}") for each in sentences)]
+    if lines:
         show(Console(), lines)
 
 
-def _as_json(dumped: list[Process]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(Dump(1, dumped)), indent=2) + b"\n"
+def _verdicts(dump: Dump) -> list[list[str]]:
+    """On collectives. Each is a title and its sentences."""
+    from hiptrace.cli.stacks import who
+
+    if dump.standings or not (split := split_by_stacks(dump.processes)):
+        return [[each.title, *each.evidence] for each in dump.hangs]
+    waiting, elsewhere = (who(each, dump.processes) for each in (split.waiting, split.elsewhere))
+    return [
+        [
+            f"Waiting in {split.call}: {waiting}. Elsewhere: {elsewhere}.",
+            "If a second dump shows the same, the ranks that are elsewhere are the likely cause of a hang.",
+            "Under `hiptrace run`, a dump also names the collective, and who has not entered it.",
+        ]
+    ]
+
+
+def _as_json(dump: Dump) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(dump), indent=2) + b"\n"
 
 
 def _write(data: bytes, path: Path) -> None:
@@ -130,7 +159,7 @@ def _write(data: bytes, path: Path) -> None:
         raise HiptraceError(f"Cannot write {path}: {error.strerror}. Name another file with -o.") from error
 
 
-def _read(named: Path) -> Iterator[Process]:
+def _read(named: Path) -> Iterator[Dump]:
     """A folder stands for the .json files in it."""
     paths = sorted(named.glob("*.json")) if os.path.isdir(named) else [named]  # noqa: PTH112 - never raises.
     cure = "Name a process by its id, or a file from `hiptrace dump -o`."
@@ -144,7 +173,7 @@ def _read(named: Path) -> Iterator[Process]:
                 raise HiptraceError(
                     f"{path} has more than the {_MOST_FILE_BYTES >> 20} MiB of a dump. {cure}"
                 )
-            yield from msgspec.json.decode(data.decode("utf-8-sig"), type=Dump).processes
+            yield msgspec.json.decode(data.decode("utf-8-sig"), type=Dump)
         except OSError as error:
             raise HiptraceError(f"Cannot read {path}: {error.strerror}. {cure}") from error
         except (ValueError, RecursionError, msgspec.DecodeError) as error:

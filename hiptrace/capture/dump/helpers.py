@@ -12,7 +12,7 @@ import msgspec
 
 from hiptrace.capture import processes
 from hiptrace.capture.children import die_with_parent, fork
-from hiptrace.capture.dump.model import Process
+from hiptrace.capture.dump.model import Dump, Process
 from hiptrace.capture.dump.stacks import MAX_HOLD_S, read_stacks
 from hiptrace.capture.inject.errors import RefusalError
 from hiptrace.capture.listing import current_environment
@@ -20,7 +20,7 @@ from hiptrace.capture.listing import current_environment
 _MOST_HELPERS = 16
 
 
-def dump_processes(pids: Iterable[int]) -> list[Process]:
+def dump_processes(pids: Iterable[int]) -> Dump:
     most = min(os.cpu_count() or 1, _MOST_HELPERS)
     helpers: deque[_Helper] = deque()
     dumped = []
@@ -29,11 +29,12 @@ def dump_processes(pids: Iterable[int]) -> list[Process]:
             dumped.append(helpers.popleft().result())
         helpers.append(_Helper(pid))
     dumped += [helper.result() for helper in helpers]
+    dump = Dump(1, dumped)
     if any(b"hiptrace-ring" in processes.read_proc(each.pid, "maps") for each in dumped):
-        from hiptrace.capture.dump.in_flight import add_work_in_flight  # It takes a while to import.
+        from hiptrace.capture.dump.in_flight import add_from_recordings  # It takes a while to import.
 
-        add_work_in_flight([each for each in dumped if not each.error])
-    return dumped
+        add_from_recordings(dump)
+    return dump
 
 
 class _Helper:
@@ -52,6 +53,8 @@ class _Helper:
         try:
             if not process.error:
                 process.rank = processes.rank_in(current_environment(process.pid))
+                maps = processes.read_proc(process.pid, "maps")
+                process.uses_collectives = b"/librccl" in maps or b"/libnccl" in maps
                 read_stacks(process)
         except (OSError, RefusalError):
             process.error = processes.explain_denial(process.pid)

@@ -1,39 +1,54 @@
-"""The work that a process has in flight, from the trace that is being recorded of it."""
+"""The work and the collectives that a process has in flight, from the trace that is being recorded of it."""
 
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from hiptrace.analysis.ranks.ending import last_part, standings_in
+from hiptrace.analysis.ranks.standing import Standing
 from hiptrace.analysis.stats.gathering import outline
 from hiptrace.analysis.stats.summary import in_flight
 from hiptrace.analysis.stats.totals import OpenEvents
 from hiptrace.capture import processes
-from hiptrace.capture.dump.model import Process, Work
+from hiptrace.capture.dump.model import Dump, Process, Work
 from hiptrace.capture.inject.errors import RefusalError
 from hiptrace.capture.inject.memory import Memory
 from hiptrace.capture.ring import layout
 from hiptrace.capture.ring.seat import are_taken
+from hiptrace.symbols.classes import COMMUNICATION, class_of
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.source import Source
 from hiptrace.trace.trace_file import TraceFile
 
 
-def add_work_in_flight(dumped: Sequence[Process]) -> None:
+def add_from_recordings(dump: Dump) -> None:
     by_recorder: dict[int, list[Process]] = {}
-    for process in dumped:
+    for process in (each for each in dump.processes if not each.error):
         if recorder_pid := next(_recorders_of(process.pid), None):
             by_recorder.setdefault(recorder_pid, []).append(process)
     for recorder_pid, traced in by_recorder.items():
         with contextlib.suppress(HiptraceError):  # The recording has just ended.
             if file := next(_traces_of(recorder_pid), None):
-                _add_from(Source.of_files([file]), traced)
+                now_unix_ns, source = time.time_ns(), Source.of_files([file])
+                _add_work(source, traced)
+                dump.standings += _standings(source, now_unix_ns)
 
 
-def _add_from(source: Source, traced: Sequence[Process]) -> None:
+def _standings(source: Source, now_unix_ns: int) -> list[Standing]:
+    catalog = source.catalog
+    if not catalog.communicators and not any(class_of(each.full) == COMMUNICATION for each in catalog.names):
+        return []
+    standings = standings_in(last_part(source), catalog.time_at(now_unix_ns))
+    # What a job left unfinished when it was killed is no hang.
+    return standings if any(processes.is_alive(each.pid) for each in standings) else []
+
+
+def _add_work(source: Source, traced: Sequence[Process]) -> None:
     events, catalog = outline(source).unfinished, source.catalog
     # The last row with a pid is its present program's.
     rows = {process.pid: index for index, process in enumerate(catalog.processes)}

@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from hiptrace.analysis.ranks.standing import Standing
+
 
 class Frame(msgspec.Struct, frozen=True):
     function: str
@@ -64,9 +66,21 @@ class Process(msgspec.Struct):
     error: str = ""
     """Why it could not be read."""
     notes: list[str] = []
+    uses_collectives: bool = False
+    """It has loaded RCCL or NCCL."""
+
+
+class HungCollective(msgspec.Struct):
+    title: str
+    site: str
+    evidence: list[str]
 
 
 class Dump(msgspec.Struct):
     hiptrace_dump: Literal[1]
     """The version of this format."""
     processes: list[Process]
+    standings: list[Standing] = []
+    """Of all processes in the same recordings, even those that have ended."""
+    hangs: list[HungCollective] = []
+    """What the standings say. It is worked out anew when files are read together."""

@@ -1,0 +1,1 @@
+"""What ranks do together: their collectives, who keeps whom waiting, and where they hang."""
