@@ -14,7 +14,8 @@ VIRTUAL_GPU := build/virtual_gpu/libhsa-runtime64.so.1
 ROCTX := build/stand_ins/libroctx64.so.4 build/stand_ins/librocprofiler-sdk-roctx.so.1
 
 VARIANTS := habits-tsan names-stripped names-no-pie resources-gfx1030 module.hsaco libalpha.so libomega.so libeager.so \
-	libbackend.so libcall_tree.so Kernels.class
+	libbackend.so libcall_tree.so librccl.so Kernels.class
+RCCL_PROGRAMS := ranks collectives
 HEADERS := $(wildcard samples/*.h samples/advice/*.h)
 
 samples: $(foreach runtime,$(RUNTIMES),$(addprefix $(runtime)/bin/,$(PROGRAMS) $(VARIANTS))) \
@@ -94,6 +95,11 @@ build/objects/libalpha.o build/objects/libomega.o build/objects/libeager.o: buil
 build/objects/libcall_tree.o: samples/libraries/call_tree.hip $(HEADERS)
 	$(COMPILE)
 
+build/objects/librccl.o: samples/stand_ins/rccl.hip $(wildcard samples/stand_ins/*.h) samples/virtual_gpu/paced.h
+	$(COMPILE)
+
+$(RCCL_PROGRAMS:%=build/objects/%.o): samples/stand_ins/rccl.h
+
 build/objects/libbackend.o: samples/jvm/backend.hip $(HEADERS)
 	$(COMPILE) -I$(JDK)/include -I$(JDK)/include/linux
 
@@ -117,6 +123,10 @@ $1/bin/%-no-pie: $(PROGRAM_OBJECTS) | $1/lib
 	$$(LINK) -no-pie
 $1/bin/%.so: build/objects/%.o | $1/lib
 	$$(LINK) -shared -Wl,--as-needed,-rpath,'$$$$ORIGIN' $(if $(findstring 6.3.3,$1),-lhiprtc)
+$1/bin/librccl.so: build/objects/librccl.o | $1/lib
+	$$(LINK) -shared -Wl,-soname,$$(@F)
+$(RCCL_PROGRAMS:%=$1/bin/%): $1/bin/%: $(PROGRAM_OBJECTS) $1/bin/librccl.so | $1/lib
+	$$(LINK) -Wl,-rpath,'$$$$ORIGIN'
 $1/bin/module.hsaco $1/bin/Kernels.class: $1/bin/%: build/objects/%
 	mkdir -p $$(@D) && cp $$< $$@
 endef

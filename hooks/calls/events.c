@@ -26,7 +26,8 @@ uint64_t call_put_event(Call *call, Event *event) {
   // With no room, the facts that the event would need must not use up the reserve.
   if (ring_has_room(ring)) {
     event->origin = call->stack = call->hook == &host_function_hook ? site_id(call->epoch, call->site) : stack_id(call);
-    if (platform->start) event->api = api_id(call->hook, call->epoch);
+    // Libraries of ranges have no errors, and their functions are not shown.
+    if (platform->error_name) event->api = api_id(call->hook, call->epoch);
     if (event->status == STATUS_FAILED) event->error = error_id(call);
   }
   return ring_put_event(ring, call->epoch, event);

@@ -57,6 +57,16 @@ typedef struct {
   uint64_t run_start_ticks, run_inside_ticks, run_sent_ticks;
 } Watch;
 
+typedef struct Pending Pending;
+
+// What a thread keeps of its calls of RCCL and NCCL: see communication/carriers.h.
+typedef struct {
+  const Visit *visit;
+  uint32_t group_depth;
+  Pending *first, *last;  // the collectives of its group
+  Pending *in_call;       // the last of them, while its call lasts
+} Communication;
+
 typedef struct Stacks Stacks;
 
 typedef struct {
@@ -76,6 +86,7 @@ typedef struct {
   const char *python_state;  // NULL if its last call had no Python frames
   Watch watch;
   Poll poll;
+  Communication communication;
   long preemption_count;
   uint32_t recent_shapes;  // of its last two launches
   uint32_t range_depth, deep_range_room;

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RING_MAGIC 0x3530474e49525448  // "HTRING05": changes whenever this file or entry/resident.h does
+#define RING_MAGIC 0x3630474e49525448  // "HTRING06": changes whenever this file or entry/resident.h does
 #define RING_SLOTS (1u << 19)
 #define EXITED (1u << 8)
 #define FIRST_ID 8192  // the ids below name the hooks
@@ -19,7 +19,7 @@
 
 // These five have the values of their namesakes in hiptrace/trace/model.py.
 enum { KIND_KERNEL, KIND_COPY, KIND_FILL, KIND_REPLAY, KIND_WAIT, KIND_STREAM_WAIT, KIND_ALLOC, KIND_FREE,
-       KIND_LOAD, KIND_RANGE, KIND_MARK, KIND_CALL, KIND_SAMPLE };
+       KIND_LOAD, KIND_RANGE, KIND_MARK, KIND_CALL, KIND_SAMPLE, KIND_COLLECTIVE };
 enum { STATUS_TIMED, STATUS_FAILED, STATUS_UNTIMED, STATUS_UNFINISHED, STATUS_SAMPLED_OUT, STATUS_DONE };
 enum { METHOD_NONE, METHOD_BOUND, METHOD_MARKERS, METHOD_CHAINED, METHOD_ACTIVITY, METHOD_AT_MOST };
 enum { DIRECTION_UNKNOWN, DIRECTION_HOST_TO_DEVICE, DIRECTION_DEVICE_TO_HOST, DIRECTION_DEVICE_TO_DEVICE,
@@ -27,7 +27,7 @@ enum { DIRECTION_UNKNOWN, DIRECTION_HOST_TO_DEVICE, DIRECTION_DEVICE_TO_HOST, DI
 enum { HOSTMEMORY_UNKNOWN, HOSTMEMORY_PINNED, HOSTMEMORY_PAGEABLE };
 
 // Calls from which the recorder learns what is linked to what. In the trace their kind is KIND_CALL.
-enum { KIND_EVENT_RECORD = KIND_SAMPLE + 1, KIND_MAP, KIND_UNMAP, KIND_RETAIN, KIND_RESET };
+enum { KIND_EVENT_RECORD = 64, KIND_MAP, KIND_UNMAP, KIND_RETAIN, KIND_RESET };
 
 enum { TYPE_EVENT, TYPE_RETURN, TYPE_RESULTS, TYPE_FACT, TYPE_TEXT };
 
@@ -51,6 +51,9 @@ enum {
                      // bytes and the bytes of a character; name, file and line table, with nothing between them
   FACT_STACK,        // id, the id of the call's site; StackFrames, the innermost first
   FACT_CAPTURED,     // the ids of a capture, of its next kernel, and of the stack that launched that
+  FACT_COMMUNICATOR, // id, key, size, rank
+  FACT_COLLECTIVE,   // id, communicator, type, peer, count, count of the larger buffer, and in a graph the ids of the stack
+                     // that captured it and of its kernel
 };
 
 // A frame is a position in a Python code object, a native site, or a remark that stands for no code.
@@ -75,13 +78,18 @@ typedef struct {
   union { uint32_t error, capture; };  // capture: of a kernel in a graph
   uint32_t tid, stream, name;
   uint32_t origin;  // a stack or a site; in a graph, the replay's
-  union { uint32_t shared_bytes, place_in_capture; };  // the place counts from 1, and is 0 where branches leave it open
+  // The place counts from 1, and is 0 where branches leave it open.
+  union { uint32_t shared_bytes, place_in_capture, collective; };
   union {
     struct { uint32_t grid[3], block[3]; };  // of a kernel that has a tid
     struct {
       uint64_t bytes;
       uint64_t link;    // an allocation's address or handle, a GPU event, a range's id, or a replay's ticket
-      uint64_t handle;  // of the allocation that is mapped at link
+      union {
+        uint64_t handle;  // of the allocation that is mapped at link
+        // Of a collective. The second tells a graph's kernels apart, and is 0 where they are not going to be sent.
+        struct { uint32_t sequence, kernel_number; };
+      };
     };
   };
   int64_t start_ns, end_ns;  // of the call; with no tid, of work inside a graph
@@ -91,7 +99,11 @@ typedef struct {
   uint64_t ticket;  // or, with by_id, the id of a range
   int64_t end_ns;
   uint32_t error, by_id;
-  uint32_t gave_up;  // a polling loop ended before what it waited for
+  uint32_t gave_up;  // a polling loop ended before what it waited for, or a collective was only rehearsed
+  // Of a collective: the ticket of the work that carries it, and where that ran.
+  uint32_t stream;
+  uint64_t carrier;
+  uint8_t device;
 } Return;
 
 typedef struct {

@@ -39,10 +39,15 @@ enum {
   OUTLIVES_CONTEXT = 1 << 10, // allocates memory that a reset does not free
   REPLAYS = 1 << 11,          // launches a HIP graph, which needs care for good: see timing/activity.c
   ALTERS_STREAM = 1 << 12,    // the collector must not flush a stream meanwhile, as one whose capture begins
+  CAPTURES = 1 << 13,         // begins a capture
+  // Of RCCL's and NCCL's functions.
+  ENCLOSES = 1 << 14,            // the runtime's calls inside it are recorded too
+  COUNT_OF_EACH_RANK = 1 << 15,  // the larger buffer holds the count once for each rank
+  COUNT_LISTS = 1 << 16,         // the sizes are two lists, with a count for each rank
   // Of functions that are only watched.
-  SUBMITS_NOTHING = 1 << 13,  // so the markers around it stay chained
-  NO_STATUS = 1 << 14,        // what it returns is not an error of its own
-  LEFT_ALONE = 1 << 15,       // it is not hooked
+  SUBMITS_NOTHING = 1 << 17,  // so the markers around it stay chained
+  NO_STATUS = 1 << 18,        // what it returns is not an error of its own
+  LEFT_ALONE = 1 << 19,       // it is not hooked
 };
 
 // How to handle one exported function. Positions count arguments from 1, so that 0 means none.
@@ -56,6 +61,9 @@ typedef struct {
   uint8_t to, from, copy_kind, direction;
   uint8_t size[3];         // multiplied together and with unit_bytes
   uint8_t unit_bytes;
+  uint8_t communicator, data_type, peer;
+  uint8_t series;          // in which a collective is counted
+  const char *operation;   // its name in the trace
   // Fills in what stands in memory that the arguments point to, which is read only once the runtime has accepted it.
   void (*describe)(const Call *, Event *);
   const char *shown_as;    // the name in the trace, where the export's is mangled

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "../communication/communicators.h"
 #include "../core/names.h"
 #include "../core/session.h"
 #include "../handlers/handlers.h"
@@ -53,6 +54,7 @@ static void handle(Call *call) {
     entry->handle(call);
   } else if (!call->epoch || (!call->is_recorded && !(entry->flags & TRACKS))) {
     thread->launch_site = NULL;
+    if (entry->flags & CAPTURES) unseen_capture_count++;
     forward(call);
   } else {
     if (runtime->announced_edition != session_edition(call->epoch) && runtime->platform->start) start_runtime(call);
@@ -116,10 +118,10 @@ READS_OTHER_FRAMES __attribute__((noinline)) static bool dispatch_on_thread(Hook
   Thread *thread = &this_thread;
   Visit visit = {&visit};
   bool is_watched = !hook->entry->handle;
-  // A function that hiptrace does not know may make launches, so only a handled call hides handled ones.
-  if (thread->is_ours || is_inside(thread->visit, frame) || (is_watched && is_inside(thread->watch.visit, frame)))
-    return false;
-  const Visit **mark = is_watched ? &thread->watch.visit : &thread->visit;
+  // A collective makes launches, and so may a function that hiptrace does not know. Those hide only their own sort.
+  const Visit **mark = is_watched ? &thread->watch.visit
+                       : hook->entry->flags & ENCLOSES ? &thread->communication.visit : &thread->visit;
+  if (thread->is_ours || is_inside(thread->visit, frame) || is_inside(*mark, frame)) return false;
   *mark = &visit;
   if (seeks_recorder && !(hook->entry->flags & ALWAYS)) {
     gate_pass();

@@ -56,7 +56,7 @@ static bool add_hook(Plan *plan, Hook hook, const char *name) {
     if (hooks[index].target == hook.target) return true;  // two names for one function
   bool has_room = plan->end_hook < MAX_HOOKS && plan->end_hook - plan->first_hook < MAX_HOOKS_OF_LIBRARY;
   if (!has_room || !(hook.name = hook.entry->shown_as ?: strdup(name))) return false;
-  hook.is_always_entered = hook.entry->flags & (ALWAYS | REPLAYS | ALTERS_STREAM);
+  hook.is_always_entered = hook.entry->flags & (ALWAYS | REPLAYS | ALTERS_STREAM | CAPTURES);
   hook.id = (uint16_t)(plan->end_hook + 1);
   hooks[plan->end_hook++] = hook;
   hook.runtime->some_code = hook.target;
@@ -127,7 +127,7 @@ static void describe_plan(size_t runtime_index, char *text) {
 // exports get the same plan, so a visit can finish the work of one that was killed. False if there is no room.
 EXPORT bool hiptrace_plan(char *text, const char *platform_name) {
   const Platform *platforms[] = {&hip_platform, &hsa_platform, &cuda_platform, &roctx_platform, &annotations_platform,
-                                 &python_platform, &libc_platform, &loader_platform};
+                                 &nccl_platform, &python_platform, &libc_platform, &loader_platform};
   exports = text;
   uint64_t hash = hash_text(text, strlen(text));
   for (size_t each = 0; each < sizeof platforms / sizeof *platforms; each++) {

@@ -79,33 +79,34 @@ void resident_await_visit(void) {
   hiptrace_resident.waiting_threads--;
 }
 
-static int count_runtime(struct dl_phdr_info *library, size_t size, void *count) {
+typedef struct {
+  const char *const *prefixes;
+  int count;
+} Census;
+
+static int count_library(struct dl_phdr_info *library, size_t size, void *data) {
   (void)size;
+  Census *census = data;
   const char *name = basename(library->dlpi_name);
-  const char *const prefixes[] = {"libamdhip64", "libcuda.so", "libroctx64", "librocprofiler-sdk-roctx",
-                                  "libhiptrace-annotations"};
-  for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
-    *(int *)count += !strncmp(name, prefixes[index], strlen(prefixes[index]));
+  for (const char *const *prefix = census->prefixes; *prefix; prefix++) census->count += !strncmp(name, *prefix, strlen(*prefix));
   return 0;
+}
+
+static int count_libraries(const char *const *prefixes) {
+  Census census = {prefixes, 0};
+  dl_iterate_phdr(count_library, &census);
+  return census.count;
 }
 
 int resident_count_runtimes(void) {
-  int count = 0;
-  dl_iterate_phdr(count_runtime, &count);
-  return count;
+  return count_libraries((const char *const[]){"libamdhip64", "libcuda.so", "libroctx64", "librocprofiler-sdk-roctx",
+                                               "libhiptrace-annotations", NULL});
 }
 
-static int count_python(struct dl_phdr_info *library, size_t size, void *count) {
-  (void)size;
-  *(int *)count += !strncmp(basename(library->dlpi_name), "libpython", strlen("libpython"));
-  return 0;
-}
-
-// An interpreter is no reason to trace a process, but one that is traced must be told of it.
+// These are no reason to trace a process, but one that is traced must be told of them. PyTorch's may hold NCCL.
 static int count_wanted_libraries(void) {
-  int count = resident_count_runtimes();
-  dl_iterate_phdr(count_python, &count);
-  return count;
+  return resident_count_runtimes() +
+         count_libraries((const char *const[]){"libpython", "librccl", "libnccl", "libtorch_cuda.", "libtorch_hip.", NULL});
 }
 
 static _Atomic int known_runtimes;

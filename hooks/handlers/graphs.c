@@ -1,4 +1,5 @@
 // Graphs, from the end of their capture to their replays.
+#include "../communication/graph_collectives.h"
 #include "../core/session.h"
 #include "../timing/activity.h"
 #include "../timing/reporter.h"
@@ -23,16 +24,32 @@ void on_instantiate(Call *call) {
   if (!call_error(call)) capture_pass_on(call, call->argument[2], handle_at(call, 1));
 }
 
-void on_replay(Call *call) {
-  // The runtime submits the nodes one by one, so the first runs before the call returns.
-  Work work = {.event.kind = KIND_REPLAY, .waits_inside = true};
-  if (!work_open(call, &work, pointer_at(call, call->entry->stream))) return work_pass(call, &work);
+static void replay(Call *call, Work *work) {
+  if (!call->is_recorded) return forward(call);
+  if (!work_open(call, work, pointer_at(call, call->entry->stream))) return work_pass(call, work);
   // The replays that are timed stand for those of the same graph.
-  if (ring->overhead_ppm) work.event.stratum = (uint8_t)(call->argument[1] * GOLDEN_RATIO >> 56);
-  work_begin(call, &work);
-  if (work.is_reported) work.timer->use.capture = capture_of_graph(call, call->argument[1]);
-  work_forward(call, &work);
-  work_close(call, &work);
+  if (ring->overhead_ppm) work->event.stratum = (uint8_t)(call->argument[1] * GOLDEN_RATIO >> 56);
+  work_begin(call, work);
+  if (work->is_reported) work->timer->use.capture = capture_of_graph(call, call->argument[1]);
+  work_forward(call, work);
+  work_close(call, work);
+}
+
+// Also while paused, since the graph's collectives must be counted.
+void on_replay(Call *call) {
+  Word graph = call->argument[1];
+  // The runtime submits the nodes one by one, so the first runs before the call returns.
+  Work work = {.event.kind = KIND_REPLAY, .waits_inside = true, .communicates = graph_has_collectives(call, graph),
+               .ticket = NO_TICKET};
+  replay(call, &work);
+  if (!work.communicates) return;
+  if (work.is_captured || call_error(call)) graph_collectives_lose_count(call, graph);
+  else graph_collectives_replay(call, graph, &work.event, work.ticket, work.is_reported);
+}
+
+void on_child_graph(Call *call) {
+  forward_recorded(call);
+  graph_collectives_lose_count(call, call->argument[5]);
 }
 
 void on_node_update(Call *call) {

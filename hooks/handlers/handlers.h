@@ -9,7 +9,7 @@ void on_configure(Call *), on_push_configuration(Call *);
 
 // graphs.c
 void on_end_capture(Call *), on_instantiate(Call *), on_replay(Call *), on_node_update(Call *), on_graph_update(Call *);
-void on_graph_destroy(Call *), on_executable_destroy(Call *);
+void on_graph_destroy(Call *), on_executable_destroy(Call *), on_child_graph(Call *);
 
 // transfers.c
 void on_copy(Call *), on_fill(Call *);
@@ -55,6 +55,11 @@ void on_stop(Call *), on_name_stream(Call *), on_name_thread(Call *);
 // What those and NVTX record. Only start and stop use the id, and neither pop nor stop the text.
 typedef void RangeAction(Call *, const char *text, uint64_t id);
 RangeAction range_mark, range_push, range_pop, range_start, range_stop;
+
+// communication.c
+void on_collective(Call *), on_group_start(Call *), on_group_end(Call *), on_group_rehearsal(Call *);
+void on_init_rank(Call *), on_init_scalable(Call *), on_init_all(Call *), on_split(Call *), on_shrink(Call *);
+void on_state_query(Call *), on_blocking_call(Call *), on_destroy_communicator(Call *);
 
 // watch.c: for every function that has no handler.
 void watch_call(Thread *thread, Hook *hook, Frame *frame);

@@ -70,9 +70,11 @@ static void close_launch(Call *call, Work *work, const Launch *launch) {
 
 static void pass_launch(Call *call, Work *work, const Launch *launch) {
   work_pass(call, work);
-  if (!work->is_captured || call_error(call) || ring->no_stacks || !call->runtime->capture_info) return;
+  // Only a runtime with activity records shows the kernels inside a replay.
+  if (!work->is_captured || call_error(call) || !call->runtime->activity_slot) return;
   name_function(call, work, launch);
-  capture_add_kernel(call, work->handle, work->event.name, stack_id(call));
+  work_offer(call, work, NO_TICKET);
+  if (!ring->no_stacks) capture_add_kernel(call, work->handle, work->event.name, stack_id(call));
 }
 
 // The program's own stop event now stands behind this kernel, as if it had been recorded.

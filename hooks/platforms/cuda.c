@@ -34,6 +34,7 @@ static void import(Runtime *runtime, Finder *find) {
   runtime->get_version = find("cuDriverGetVersion");
   runtime->stream_flags = find("cuStreamGetFlags");
   runtime->is_capturing = find("cuStreamIsCapturing");
+  runtime->capture_info = find("cuStreamGetCaptureInfo");
   runtime->exchange_capture_mode = find("cuThreadExchangeStreamCaptureMode");
   runtime->device_attribute = find("cuDeviceGetAttribute");
   runtime->function_attribute = find("cuFuncGetAttribute");

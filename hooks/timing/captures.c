@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "../communication/graph_collectives.h"
 #include "../core/careful.h"
 #include "../core/names.h"
 #include "../core/session.h"
@@ -64,6 +65,7 @@ static void copy(const Call *call, uint64_t from_key, uint64_t to_key, bool is_l
   if (is_last_use) from->capture.id = 0;
   claim(call, to_key)->capture = capture;
   pthread_mutex_unlock(&lock);
+  graph_collectives_copy(call, from_key, to_key, is_last_use);
 }
 
 void capture_end(const Call *call, uint64_t capture_id, Word graph) { copy(call, ~capture_id, graph, true); }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "../calls/events.h"
+#include "../communication/carriers.h"
 #include "../core/session.h"
 #include "activity.h"
 #include "collector.h"
@@ -44,12 +45,23 @@ void work_pass(Call *call, const Work *work) {
   else forward(call);
 }
 
+void work_offer(const Call *call, const Work *work, uint64_t ticket) {
+  if (may_carry(call->thread) && work->stream && !call_error(call))
+    carriers_note_work(call, work->handle, work->stream->device->info.ordinal, &work->event, ticket);
+}
+
+// A collective's time is mostly waiting for other ranks, so no sample of the others can stand for it.
+static bool may_communicate(const Call *call, const Work *work) {
+  return work->communicates || call->thread->communication.visit || deferred_count;
+}
+
 static uint8_t planned_status(const Call *call, Work *work) {
   uint32_t name = work->event.name;
   if (ring->no_timing || !work->stream || !call->runtime->elapsed_ms || !is_collecting ||
       (ring->filters && name && ring->skip[name % RING_SKIP_SLOTS] == name))
     return STATUS_UNTIMED;
-  bool is_picked = !ring->overhead_ppm || sampling_picks(call->thread, &work->event, work->stream->device);
+  bool is_picked = !ring->overhead_ppm || may_communicate(call, work) ||
+                   sampling_picks(call->thread, &work->event, work->stream->device);
   return is_picked ? STATUS_UNFINISHED : STATUS_SAMPLED_OUT;
 }
 
@@ -204,9 +216,9 @@ void work_close(Call *call, Work *work) {
   Timer *timer = work->timer;
   Stream *stream = work->stream;
   if (work->turn && timer) timer->use.had_company |= stream->device->begun_count != work->turn;
-  uint64_t ticket = call_put_event(call, &work->event);
+  work->ticket = call_put_event(call, &work->event);
   if (timer) {
-    timer->use.ticket = ticket;
+    timer->use.ticket = work->ticket;
     timer->use.stack = work->event.origin;
     describe_call(call, work, timer);
     if (work->holds_lock) {
@@ -222,5 +234,6 @@ void work_close(Call *call, Work *work) {
   }
   if (work->turn) stream->device->ended_count++;
   if (work->holds_lock) pthread_mutex_unlock(&stream->lock);
+  work_offer(call, work, work->ticket);
   idle_sampler_note_work(call);
 }

@@ -10,7 +10,9 @@ typedef struct {
   bool ends_inside;   // it has finished when the call returns
   bool may_overtake;  // it need not run in its stream's order
   bool may_load_code; // it is a kernel's first launch
+  bool communicates;  // it is a replay with collectives
   // Set here.
+  uint64_t ticket;  // once it is closed
   Stream *stream;
   Timer *timer;  // NULL if it is not timed
   bool is_captured, holds_lock;
@@ -22,6 +24,8 @@ typedef struct {
 bool work_open(Call *call, Work *work, void *passed_stream);
 // Makes the call of work that did not open.
 void work_pass(Call *call, const Work *work);
+// Shows it to the collectives that wait for their carrier.
+void work_offer(const Call *call, const Work *work, uint64_t ticket);
 // Takes a timer, unless the work is not to be timed, and submits its start marker if it needs one.
 void work_begin(Call *call, Work *work);
 // Makes the call, and submits the end marker.

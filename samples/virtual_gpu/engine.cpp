@@ -22,6 +22,8 @@ constexpr int64_t TICK_NS = 50'000;
 constexpr int64_t LINGER_NS = 1'000'000;
 // A program can change a signal through a pointer, which rings nothing.
 constexpr int64_t LONGEST_SLEEP_NS = 50'000'000;
+// A kernel that waits for other processes is asked ever more rarely, so that many can wait on few cores.
+constexpr int64_t MIN_POLL_NS = 200'000, MAX_POLL_NS = 10'000'000;
 
 struct Ended {
   Signal* done;
@@ -53,7 +55,9 @@ void log(const Lane& lane, const Work& work, int64_t start_ns, int64_t end_ns) {
 // Takes the lane's work that has ended by now, and returns when its next work ends.
 int64_t take_ended(Lane& lane, int64_t now) {
   while (const auto work = lane.peek()) {
-    const int64_t start_ns = std::max(lane.free_from_ns, work->ready_ns), end_ns = start_ns + work->duration_ns;
+    const int64_t start_ns = std::max(lane.free_from_ns, work->ready_ns);
+    const int64_t end_ns = work->pacer ? work->pacer->end_ns(work->pacer, start_ns, now) : start_ns + work->duration_ns;
+    if (end_ns == END_NOT_KNOWN) return now + std::clamp((now - start_ns) / 16, MIN_POLL_NS, MAX_POLL_NS);
     if (end_ns > now) return end_ns;
     lane.pop();
     lane.free_from_ns = end_ns;

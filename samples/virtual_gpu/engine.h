@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "paced.h"
 #include "signals.h"
 
 namespace vgpu {
@@ -12,6 +13,7 @@ struct Work {
   int64_t duration_ns;
   Signal* done;
   uint64_t kernel_object = 0;
+  Pacer* pacer = nullptr;  // It then decides the duration.
 };
 
 // Does one piece of work at a time, in order. Lanes do not slow each other.

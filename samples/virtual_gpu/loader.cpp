@@ -4,12 +4,14 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <span>
 
 #include "memory.h"
 #include "model.h"
+#include "paced.h"
 
 using namespace vgpu;
 
@@ -29,6 +31,7 @@ struct Executable {
 };
 
 std::mutex lock;
+std::atomic<bool> has_paced_kernels;  // Spares all other programs a lookup for each kernel.
 auto& kernel_names = *new std::map<uint64_t, std::string>;  // Never destroyed: the engine runs during exit.
 
 Executable& executable_of(hsa_executable_t handle) { return *reinterpret_cast<Executable*>(handle.handle); }
@@ -44,6 +47,7 @@ void add_symbol(Executable& executable, const std::string& name, const Elf64_Sym
   executable.symbols[name] = {address, static_cast<uint32_t>(entry.st_size),
                               is_kernel ? HSA_SYMBOL_KIND_KERNEL : HSA_SYMBOL_KIND_VARIABLE};
   if (!is_kernel) return;
+  if (name.find(PACED_KERNEL_MARK) != name.npos) has_paced_kernels = true;
   std::lock_guard guard(lock);
   kernel_names[reinterpret_cast<uint64_t>(address)] = name.substr(0, name.size() - DESCRIPTOR_SUFFIX.size());
 }
@@ -53,6 +57,10 @@ void add_symbol(Executable& executable, const std::string& name, const Elf64_Sym
 std::string vgpu::kernel_name(uint64_t kernel_object) {
   std::lock_guard guard(lock);
   return kernel_names[kernel_object];
+}
+
+bool vgpu::is_paced(uint64_t kernel_object) {
+  return has_paced_kernels && kernel_name(kernel_object).find(PACED_KERNEL_MARK) != std::string::npos;
 }
 
 hsa_status_t hsa_code_object_reader_create_from_memory(const void* file, size_t, hsa_code_object_reader_t* out) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "engine.h"
+#include "loader.h"
 
 using namespace vgpu;
 
@@ -52,6 +53,7 @@ struct vgpu::Queue : Lane {
         work.kind = "kernel";
         work.duration_ns = workgroups(packet.dispatch) * model().ns_per_group;
         work.kernel_object = packet.dispatch.kernel_object;
+        if (is_paced(work.kernel_object)) work.pacer = *static_cast<Pacer**>(packet.dispatch.kernarg_address);
         break;
       case HSA_PACKET_TYPE_BARRIER_AND:
         for (const hsa_signal_t handle : packet.barrier.dep_signal)

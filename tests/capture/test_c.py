@@ -98,7 +98,7 @@ def assert_in_c(header, facts):
 
 
 def test_the_c_files_depend_on_each_other_in_one_direction(tmp_path):
-    layers = ["core", "stacks", "calls", "timing", "handlers", "platforms", "entry"]
+    layers = ["core", "stacks", "calls", "communication", "timing", "handlers", "platforms", "entry"]
     defined, used = {}, {}
     for source in HOOKS.rglob("*.[cS]"):
         subprocess.run([*CC, "-O0", "-c", source, "-o", tmp_path / "one.o"], check=True)

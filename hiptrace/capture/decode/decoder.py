@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import Mask
+from hiptrace.capture.decode.collectives import Collectives
 from hiptrace.capture.decode.id_map import IdMap
 from hiptrace.capture.decode.links import Links
 from hiptrace.capture.decode.open_events import Kept, OpenEvents
@@ -35,6 +36,7 @@ class Decoder:
         self._op_generation = builder.op_generation
         self._open = OpenEvents()
         self._links = Links()
+        self._collectives = Collectives(builder, id_map, self._events_of)
         self._range_tickets: dict[int, int] = {}
         self._waited_ns: dict[tuple[int, int], int] = {}
         """By device and stream: all that was launched before this time is known to be done."""
@@ -54,15 +56,22 @@ class Decoder:
             np.flatnonzero(types == t.value) for t in (Type.EVENT, Type.RETURN, Type.RESULTS)
         )
         if len(calls):
-            self._add_events(_bodies(records, calls, layout.EVENT)[:, 0], calls + first_ticket % 2**62)
+            self._add_calls(records, calls, first_ticket % 2**62)
         if len(returns):
             self._add_returns(_bodies(records, returns, layout.RETURN)[:, 0])
         if len(results):
             packed = _bodies(records, results, layout.RESULT).view("V24")
             is_used = np.arange(packed.shape[1]) < records["count"][results, None]
             self._add_results(packed[is_used].view(layout.RESULT))
+        if self._communicates:
+            self._collectives.release(self._open.kept.ticket)
+
+    @property
+    def _communicates(self) -> bool:
+        return bool(self._id_map.communicators.arguments)
 
     def finish(self) -> None:
+        self._collectives.release(self._open.kept.ticket, is_last=True)
         work = self._open.kept.where(self._open.kept.is_work)
         is_done = self._has_ended(work)
         self._put_final(work.where(is_done), Events.zeros(int(is_done.sum())))
@@ -84,26 +93,45 @@ class Decoder:
         times: NDArray[np.int64] = np.clip(monotonic_ns, origin_ns, latest_ns) - origin_ns
         return times
 
-    def _add_events(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> None:
-        first_row = self._builder.event_count
-        raw, source, parents = self._links.pair_memory(raw, first_row)
-        tickets, events = tickets[source], Events.zeros(len(raw), np.int64)
-        in_graph = np.flatnonzero(raw["tid"] == 0)
-        links = self._take_links(raw, tickets)
+    def _add_calls(self, records: NDArray[np.void], places: NDArray[Any], first_ticket: int) -> None:
+        raw = _bodies(records, places, layout.EVENT)[:, 0]
+        if not self._communicates:
+            self._add_events(raw, places + first_ticket)
+            return
+        is_collective = (raw["kind"] == Kind.COLLECTIVE.value) & (raw["tid"] != 0)
+        own, others = places[is_collective], places[~is_collective]
+        self._collectives.add(_bodies(records, own, layout.EVENT)[:, 0], own + first_ticket)
+        if len(others):
+            self._add_events(_bodies(records, others, layout.EVENT)[:, 0], others + first_ticket)
+
+    def _events_of(self, raw: NDArray[np.void]) -> Events:
+        return self._described(raw)[0]
+
+    def _described(self, raw: NDArray[np.void]) -> tuple[Events, NDArray[np.int64]]:
+        """Their ops, statuses and calls; and the columns of their ops that open events keep."""
+        events = Events.zeros(len(raw), np.int64)
         # A launch must have the same op whether it was timed or not, or a sample would stand for nothing.
         status = raw["status"].copy()
         raw["status"] = 0
-        op, kind, name, device, stream = self._ops_of(raw)
+        columns = self._ops_of(raw)
         raw["status"] = status
-        self._links.pair_events(raw, links, stream, first_row, parents)
-        start_ns = self._times(raw["start_ns"])
-        end_ns = np.maximum(self._times(raw["end_ns"]), start_ns)
-        rows, no_estimate = first_row + np.arange(len(raw)), np.full(len(raw), NONE)
-        kept = Kept(kind, name, device, stream, tickets, rows, start_ns, end_ns, no_estimate)
-        events.op[:], events.parent[:] = op, parents
-        events.call_start_ns[:], events.call_end_ns[:] = start_ns, end_ns
+        events.op[:], events.call_start_ns[:] = columns[0], self._times(raw["start_ns"])
+        events.call_end_ns[:] = np.maximum(self._times(raw["end_ns"]), events.call_start_ns)
         is_senseless = (status == Status.TIMED) | (status >= len(Status))
         events.status[:] = np.where(is_senseless, Status.UNTIMED, status)
+        return events, columns[1:]
+
+    def _add_events(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> None:
+        first_row = self._builder.event_count
+        raw, source, parents = self._links.pair_memory(raw, first_row)
+        tickets, in_graph = tickets[source], np.flatnonzero(raw["tid"] == 0)
+        links = self._take_links(raw, tickets)
+        events, (kind, name, device, stream) = self._described(raw)
+        self._links.pair_events(raw, links, stream, first_row, parents)
+        events.parent[:] = parents
+        start_ns, end_ns = events.call_start_ns.copy(), events.call_end_ns.copy()
+        rows, no_estimate = first_row + np.arange(len(raw)), np.full(len(raw), NONE)
+        kept = Kept(kind, name, device, stream, tickets, rows, start_ns, end_ns, no_estimate)
 
         is_open = events.status == Status.UNFINISHED.value
         is_open[in_graph] = False
@@ -119,6 +147,10 @@ class Decoder:
         timed.method[:] = Method.ACTIVITY
         timed.gpu_start_ns[:], timed.gpu_end_ns[:] = start_ns[in_graph], end_ns[in_graph]
         self._put_final(kept.where(in_graph), timed)
+        if self._communicates:
+            self._collectives.note_work(kept.where(kept.is_work))
+            has_place = raw["place_in_capture"][in_graph] != 0
+            self._collectives.note_graph_work(kept.where(in_graph), links[in_graph], has_place)
 
     def _take_links(self, raw: NDArray[np.void], tickets: NDArray[Any]) -> NDArray[Any]:
         """Wipes them from the events, where they would make each an op of its own."""
@@ -149,12 +181,14 @@ class Decoder:
     def _add_returns(self, raw: NDArray[np.void]) -> None:
         for index in np.flatnonzero(raw["by_id"]):
             raw["ticket"][index] = self._range_tickets.pop(int(raw["ticket"][index]), 2**63)
+        if self._communicates:
+            self._collectives.add_returns(raw)
         closed, source = self._open.close(raw["ticket"], is_work=False)
         events = Events.zeros(len(source))
         events.op[:], events.status[:] = self._builder.ops_of(closed.id), Status.DONE
         events.call_end_ns[:] = np.maximum(self._times(raw["end_ns"][source]), closed.start_ns)
         is_wait, error = closed.kind == Kind.WAIT.value, raw["error"][source]
-        for index in np.flatnonzero(is_wait & (error != 0)):
+        for index in np.flatnonzero((is_wait | (closed.kind == Kind.CALL.value)) & (error != 0)):
             failed = self._builder.catalog.ops[[events.op[index]]]
             failed["error"] = self._id_map.name(int(error[index]))
             events.op[index], events.status[index] = self._builder.add_ops(failed)[0], Status.FAILED

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.capture.decode.binaries import Binaries, base_name
+from hiptrace.capture.decode.communicators import Communicators
 from hiptrace.capture.decode.origins import Origins
 from hiptrace.capture.decode.symbolizer import Symbolizer
 from hiptrace.capture.decode.trace_builder import TraceBuilder
@@ -78,6 +79,7 @@ class IdMap:
         """Texts can be new each time, so those that the process can no longer refer to are dropped."""
         self._by_spelling: dict[str, int] = {}
         self._origins = Origins(builder.stack_table, self._files, symbolizer)
+        self.communicators = Communicators(self._catalog)
         self._threads: dict[int, int] = {}
         self._devices: dict[int, int] = {}
         self._streams: dict[int, int] = {}
@@ -112,6 +114,10 @@ class IdMap:
             self._learn_kernel(numbers, text, binary, demangled.decode(errors="replace"))
         elif what == Fact.CAPTURED:
             self._origins.add_captured(number, self._names.get(numbers[1], NONE), numbers[2])
+        elif what == Fact.COMMUNICATOR:
+            self.communicators.learn_communicator(self.process, numbers)
+        elif what == Fact.COLLECTIVE:
+            self.communicators.learn_arguments(numbers)
         elif what == Fact.THREAD:
             self._builder.threads.rename(self._thread(_small(number, 1)), text)
         elif what == Fact.DEVICE:
@@ -158,7 +164,7 @@ class IdMap:
         if (events["api"] == IMPLIED_FREE_API).any():
             self._names[IMPLIED_FREE_API] = self._plain(IMPLIED_FREE_NAME)
         ops = blank_ops(len(events))
-        kind = ops["kind"] = np.where(events["kind"] > Kind.SAMPLE, Kind.CALL, events["kind"])
+        kind = ops["kind"] = np.where(events["kind"] > max(Kind), Kind.CALL, events["kind"])
         has_call = events["tid"] != 0
         for column, values in (("direction", Direction), ("host_memory", HostMemory)):
             ops[column] = np.where((events[column] < len(values)) & (kind == Kind.COPY), events[column], 0)
@@ -184,15 +190,25 @@ class IdMap:
             ops[f"grid_{axis}"] = np.where(is_launch, events["grid"][:, index], 0)
             ops[f"block_{axis}"] = np.where(is_launch, events["block"][:, index], 0)
         ops["stratum"] = np.where(np.isin(kind, (Kind.KERNEL, Kind.REPLAY)), events["stratum"], 0)
-        ops["shared_bytes"] = events["shared_bytes"] * has_call
+        ops["shared_bytes"] = events["shared_bytes"] * is_launch
         has_size = ~np.isin(kind, (Kind.KERNEL, Kind.CALL))
         size = events["bytes"].clip(max=2**62)
         ops["bytes"] = np.where(has_size, size, 0)
+        for index in np.flatnonzero(kind == Kind.COLLECTIVE).tolist():
+            self._describe_collective(ops[index], events[index])
         for unnamed in np.flatnonzero(ops["name"] == NONE):
             ops["name"][unnamed] = self._default_name(ops[unnamed])
         for name, device, error in set(ops[kind == Kind.KERNEL][["name", "device", "error"]].tolist()):
             self._ask_about_kernel(name, device, error)
         return ops
+
+    def _describe_collective(self, op: np.void, event: np.void) -> None:
+        if not (arguments := self.communicators.arguments.get(int(event["collective"]))):
+            op["kind"], op["name"] = Kind.CALL, NONE
+            return
+        op["collective"], op["bytes"] = arguments.row, arguments.bytes
+        if arguments.captured_stack_id:
+            op["stack"] = self._origins.stack_captured_at(int(event["origin"]), arguments.captured_stack_id)
 
     def learn_texts(self, text_ids: list[int], texts: list[bytes]) -> None:
         # Twice as many as need be, for a thread that was held up between taking an id and using it.

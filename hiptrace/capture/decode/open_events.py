@@ -35,6 +35,14 @@ class Kept(NamedTuple):
         return Kept(*(column.take(places) for column in self))
 
 
+def places_of(tickets: NDArray[Any], known: Ints) -> tuple[NDArray[Any], Mask]:
+    """Where those of the tickets that are among the known, sorted ones stand, and which those are."""
+    tickets = tickets.astype(np.int64)
+    places = np.searchsorted(known, tickets)
+    is_found = (places < len(known)) & (np.append(known, 0)[places] == tickets)
+    return places[is_found], is_found
+
+
 class OpenEvents:
     def __init__(self) -> None:
         self.kept = Kept(*np.empty((len(Kept._fields), 0), np.int64))
@@ -45,10 +53,7 @@ class OpenEvents:
 
     def find(self, tickets: NDArray[Any]) -> tuple[NDArray[Any], Mask]:
         """Where those of the tickets that are open stand, and which those are."""
-        known, tickets = self.kept.ticket, tickets.astype(np.int64)
-        places = np.searchsorted(known, tickets)
-        is_found = (places < len(known)) & (np.append(known, 0)[places] == tickets)
-        return places[is_found], is_found
+        return places_of(tickets, self.kept.ticket)
 
     def match(self, tickets: NDArray[Any], *, is_work: bool) -> tuple[Mask, NDArray[Any]]:
         """Which open events of that sort have one of the tickets, and for each the place of its ticket."""

@@ -90,8 +90,14 @@ class Origins:
         return self._table.add(raw) if raw and raw.packed_frames else NONE
 
     def stack_in_graph(self, replay_origin_id: int, capture_id: int, place: int, name: int) -> int:
-        capture, replayed = self._captures.get(capture_id), self._raw_stacks.get(replay_origin_id)
-        captured = capture.stack_of(name, place) if capture else _NO_STACK
+        capture = self._captures.get(capture_id)
+        return self._joined(replay_origin_id, capture.stack_of(name, place) if capture else _NO_STACK)
+
+    def stack_captured_at(self, replay_origin_id: int, captured_origin_id: int) -> int:
+        return self._joined(replay_origin_id, self._raw_stacks.get(captured_origin_id, _NO_STACK))
+
+    def _joined(self, replay_origin_id: int, captured: Stack) -> int:
+        replayed = self._raw_stacks.get(replay_origin_id)
         if not replayed or not captured.packed_frames:
             return self.stack(replay_origin_id)
         frames = [*replayed.frames, self._table.sites.intern(_CAPTURED_AT), *captured.frames]

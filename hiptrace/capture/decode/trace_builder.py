@@ -208,9 +208,10 @@ class TraceBuilder:
         self.flush()
         segment, ops, is_open = self._segment(), self.catalog.ops, self._is_open[: self._count]
         children = np.flatnonzero(segment.events.parent != NONE)
-        inside = children[is_gpu_work(ops["kind"][segment.events.op[children]])]
-        goes_on = is_open.copy()
-        goes_on[inside] |= np.isin(segment.events.parent[inside], segment.ids[is_open])
+        kind, goes_on = ops["kind"][segment.events.op[children]], is_open.copy()
+        # Work stays with its replay, and then a collective with its work.
+        for tied in (children[is_gpu_work(kind)], children[kind == Kind.COLLECTIVE]):
+            goes_on[tied] |= np.isin(segment.events.parent[tied], segment.ids[goes_on])
         own = segment[np.flatnonzero(~goes_on)] if goes_on.any() else segment
         live = own.live_allocations(ops)
         live = live[~np.isin(ops["process"], list(self.ended_processes))[live.events.op]]

@@ -24,7 +24,7 @@ from hiptrace.capture.inject.lending import lend_thread
 from hiptrace.capture.inject.libraries import Library, LibraryList, find_library_list
 from hiptrace.capture.inject.mailbox import OTHER_RELEASE, Resident, Servant, State
 from hiptrace.capture.inject.memory import Memory
-from hiptrace.capture.inject.patches import Patcher, runtime_libraries
+from hiptrace.capture.inject.patches import Patcher, hooked_libraries
 from hiptrace.capture.inject.protocol import Order, Report
 from hiptrace.capture.inject.relocator import relocator
 from hiptrace.capture.inject.stub import Stub
@@ -85,7 +85,7 @@ class Injector:
         resident.clear_wish()
         patcher.patch(libraries)
         # From now on the loader is hooked, and reports new runtimes by itself.
-        if runtime_libraries(now := LibraryList.read(memory, list_address)) != runtime_libraries(libraries):
+        if hooked_libraries(now := LibraryList.read(memory, list_address)) != hooked_libraries(libraries):
             patcher.patch(now)
         servant.call(ours.exports["hiptrace_adopt_nvtx"])
         self.report.resident_address, self.report.unhooked = resident.address, list(patcher.unhooked)

@@ -12,7 +12,7 @@ from enum import IntEnum
 from hiptrace.capture.inject.errors import NotNowError, RefusalError
 from hiptrace.capture.inject.memory import Memory
 
-MAGIC = int.from_bytes(b"HTRING05", "little")
+MAGIC = int.from_bytes(b"HTRING06", "little")
 _POLL_S = 0.0001
 _MAX_CALL_S = 60
 

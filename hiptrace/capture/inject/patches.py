@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hiptrace.capture import processes
-from hiptrace.capture.inject import threads
+from hiptrace.capture.inject import collective_library, threads
 from hiptrace.capture.inject.errors import NotNowError
 from hiptrace.capture.inject.libraries import Library, LibraryList
 from hiptrace.capture.inject.mailbox import Servant
@@ -40,6 +40,10 @@ _JUMP, _LOAD_R11, _JUMP_THROUGH_NEXT_WORD = b"\xe9", b"\x49\xbb", b"\xff\x25\0\0
 
 def runtime_libraries(libraries: LibraryList) -> list[tuple[str, Library]]:
     return [(platform, each) for prefix, platform in _PLATFORMS.items() for each in libraries.named(prefix)]
+
+
+def hooked_libraries(libraries: LibraryList) -> list[Library]:
+    return [library for _, library in runtime_libraries(libraries)] + collective_library.candidates(libraries)
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class Patcher:
         runtimes = runtime_libraries(libraries)
         for platform, library in runtimes:
             yield platform, library.name, library.functions
+        for library, functions in collective_library.copies(self.pid, libraries):
+            yield "nccl", library.name or "the executable", functions
         if all(platform not in ("hip", "cuda") for platform, _ in runtimes) and (
             own := self._own_functions(libraries.libraries[0].bias)
         ):

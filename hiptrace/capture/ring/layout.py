@@ -24,11 +24,11 @@ IMPLIED_FREE_API = 8191
 class LinkKind(IntEnum):
     """Calls from which the recorder learns what is linked to what. In the trace their kind is Kind.CALL."""
 
-    EVENT_RECORD = 13
-    MAP = 14
-    UNMAP = 15
-    RETAIN = 16
-    RESET = 17
+    EVENT_RECORD = 64
+    MAP = 65
+    UNMAP = 66
+    RETAIN = 67
+    RESET = 68
 
 
 class Type(IntEnum):
@@ -56,6 +56,8 @@ class Fact(IntEnum):
     CODE = 13
     STACK = 14
     CAPTURED = 15
+    COMMUNICATOR = 16
+    COLLECTIVE = 17
 
 
 class Remark(IntEnum):
@@ -93,18 +95,29 @@ EVENT = _struct(
     origin=(24, "u4"),
     place_in_capture=(28, "u4"),
     shared_bytes=(28, "u4"),
+    collective=(28, "u4"),
     grid=(32, "3u4"),
     block=(44, "3u4"),
     bytes=(32, "u8"),
     link=(40, "u8"),
     handle=(48, "u8"),
+    sequence=(48, "u4"),
+    kernel_number=(52, "u4"),
     start_ns=(56, "i8"),
     end_ns=(64, "i8"),
 )
 EVENT_KEY_WORDS = 14
 """An event's 32-bit words before its times: all that makes up its op."""
 RETURN = _struct(
-    72, ticket=(0, "u8"), end_ns=(8, "i8"), error=(16, "u4"), by_id=(20, "u4"), gave_up=(24, "u4")
+    72,
+    ticket=(0, "u8"),
+    end_ns=(8, "i8"),
+    error=(16, "u4"),
+    by_id=(20, "u4"),
+    gave_up=(24, "u4"),
+    stream=(28, "u4"),
+    carrier=(32, "u8"),
+    device=(40, "u1"),
 )
 RESULT = _struct(
     24,
