@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from hiptrace.analysis.core import stacks
 from hiptrace.analysis.core.columns import (
     Ints,
     Mask,
@@ -18,6 +17,7 @@ from hiptrace.analysis.core.columns import (
 )
 from hiptrace.analysis.core.naming import name_of, process_label
 from hiptrace.analysis.ranks.exchanges import Exchanges, exchanges_of
+from hiptrace.analysis.ranks.lines import line_at
 from hiptrace.analysis.ranks.naming import job_ranks
 from hiptrace.analysis.ranks.operations import Operation, numbered, operations_of
 from hiptrace.analysis.ranks.standing import Deed, Entry, Lane, Membership, Standing
@@ -99,11 +99,7 @@ def _last_moment_ns(trace: Trace) -> int:
 
 
 def _deed(trace: Trace, row: int) -> Deed:
-    op, launcher = (
-        trace.ops[trace.events.op[each]] for each in (row, launcher_of(trace, np.array([row]))[0])
-    )
-    site = stacks.line_of(trace, op) or stacks.line_of(trace, launcher)
-    return Deed(name_of(trace, op["name"]).short, site, row)
+    return Deed(name_of(trace, trace.ops["name"][trace.events.op[row]]).short, line_at(trace, row), row)
 
 
 def _latest(trace: Trace, rows: Ints | None) -> Deed | None:
@@ -155,7 +151,7 @@ class _Lanes:
         row, op = int(self._calls.row[call]), int(self._calls.op[call])
         operation = self._operations[self._operation[call]]
         if op not in self._sites:
-            self._sites[op] = _deed(self._trace, row).site
+            self._sites[op] = line_at(self._trace, row)
         return Entry(
             operation.name,
             self._sites[op],

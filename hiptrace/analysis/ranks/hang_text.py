@@ -48,7 +48,7 @@ def _from(deed: Deed) -> str:
 
 def _call(entry: Entry) -> str:
     number = f" #{entry.sequence:,}" if entry.sequence else ""
-    load = " of ".join(filter(None, (entry.bytes and size(entry.bytes), entry.data_type)))
+    load = " of ".join(filter(None, (size(entry.bytes) if entry.bytes else "", entry.data_type)))
     root = f"root {entry.terms[2]}" if entry.terms[2] != NONE else ""
     details = ", ".join(filter(None, (load, root)))
     return f"{entry.name}{number}{f' ({details})' if details else ''}{_from(entry)}"
@@ -137,7 +137,7 @@ def _absence(member: Member, hang: Hang) -> str:
         facts.append(f"last launch: {standing.last_work.name}{_from(standing.last_work)}")
     if standing.open_call:
         facts.append(f"still in {standing.open_call.name}{_from(standing.open_call)}")
-    return f"did not{_skipping(member, hang)}" + "".join(f"; {each}" for each in facts)
+    return f"never entered it{_skipping(member, hang)}" + "".join(f"; {each}" for each in facts)
 
 
 def _hindrance(member: Member) -> str:

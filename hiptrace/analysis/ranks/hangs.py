@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from hiptrace.analysis.ranks.standing import Channel, Entry, Lane, Standing
 from hiptrace.trace.catalog import NONE
 
-LEAST_STILL_NS = 2 * 10**9
-"""Ranks that have stood still for less, or for less than twice their longest collective, may just be slow."""
+LEAST_STILL_NS, _MOST_STILL_NS = 2 * 10**9, 60 * 10**9
+"""Ranks must stand still for twice their longest collective, within these bounds, to be more than slow."""
 _NEEDS_ALL_RANKS = ("AllReduce", "AllGather", "ReduceScatter", "AllToAll", "Recv")
 
 
@@ -142,7 +142,7 @@ def _hang_on(channel: Channel, label: str, members: list[Member]) -> Hang | None
     unknown = [each for each in members if each not in entered and each.standing.has_hole]
     still_ns = min(each.standing.still_ns for each in members)
     longest_ns = max(each.standing.longest_ns for each in members)
-    is_still = still_ns >= max(LEAST_STILL_NS, 2 * longest_ns)
+    is_still = still_ns >= min(max(2 * longest_ns, LEAST_STILL_NS), _MOST_STILL_NS)
     # Ranks that disagree need no time to prove it, unless they may just be one collective apart.
     if not is_still and not (differing and is_numbered):
         return None

@@ -19,7 +19,6 @@ from hiptrace.analysis.core.columns import (
     communication_ops,
     distinct,
     events_of,
-    launcher_of,
     sum_by,
 )
 from hiptrace.analysis.core.intervals import Union, union
@@ -29,6 +28,7 @@ from hiptrace.analysis.idle.causes import Cause
 from hiptrace.analysis.idle.gaps import Gaps, gaps_in
 from hiptrace.analysis.idle.samples import sampled_time
 from hiptrace.analysis.ranks.exchanges import Exchanges
+from hiptrace.analysis.ranks.lines import line_at
 from hiptrace.analysis.ranks.matching import Waits
 from hiptrace.analysis.stats.gathering import is_long
 from hiptrace.trace.catalog import NONE, Rows
@@ -200,8 +200,7 @@ def _described(trace: Trace, sort: int, row: int) -> str:
     op = trace.ops[trace.events.op[row]]
     if sort == _SAMPLE:
         return f"host work in {stacks.activity_of(trace, op)}"
-    launcher = trace.ops[trace.events.op[launcher_of(trace, np.array([row]))[0]]]
-    line = stacks.line_of(trace, op) or stacks.line_of(trace, launcher)
+    line = line_at(trace, row)
     if sort == _WORK:
         what, relation = name_of(trace, op["name"]).short, "from"
     else:

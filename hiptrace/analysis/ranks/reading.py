@@ -79,8 +79,9 @@ class _Reader:
         for gpu, times in compute_times(trace, is_compute, gpu_of_op).items():
             known = self._compute.get(gpu, times)
             self._compute[gpu] = times if known is times else _joined(known, times)
+        kept = np.arange(len(rows))
         for gpu, part in split(gpu_of_op[trace.events.op[rows]]).items():
-            self._unsettled.setdefault(gpu, []).append((len(self._pieces) - 1, np.arange(len(rows))[part]))
+            self._unsettled.setdefault(gpu, []).append((len(self._pieces) - 1, kept[part]))
         for gpu, time_ns in next_ns.items():
             self._settle(gpu, time_ns)
 
