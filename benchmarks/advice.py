@@ -11,9 +11,14 @@ from pathlib import Path
 
 import hiptrace
 from benchmarks.report import figure, heading, skipped
+from hiptrace.analysis.advice.communication import exposed_communication, hung_collective
 from hiptrace.analysis.advice.ranking import RULES
 from tests import rig
 
+# The other two need a job of several ranks, which samples/ranks.hip is.
+SAMPLED_RULES = [
+    each.__name__.replace("_", "-") for each in RULES if each not in (exposed_communication, hung_collective)
+]
 RUNS = 3
 LOWEST, HIGHEST = 2 / 3, 3 / 2
 NOT_MODELLED = ("spills", "low-occupancy", "small-grids")
@@ -39,7 +44,7 @@ def stake_and_savings_ms(rule: str, folder: Path) -> tuple[float, float, float]:
 def main() -> None:
     heading(f"Time at stake over time saved, median of {RUNS} runs on the virtual GPU")
     met = []
-    for rule in (each.__name__.replace("_", "-") for each in RULES):
+    for rule in SAMPLED_RULES:
         if rule in NOT_MODELLED:
             skipped(rule, "an upper bound, whose saving the virtual GPU does not model")
             continue

@@ -13,11 +13,12 @@ from hiptrace.analysis.advice.ranking import Finding, advise
 from hiptrace.analysis.compare.changes import Comparison, compare
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.analysis.stats.gathering import is_long
-from hiptrace.analysis.stats.groups import group_stats, row_type
-from hiptrace.analysis.stats.summary import Summary, summarise
+from hiptrace.analysis.stats.summary import Summary
+from hiptrace.analysis.steps.overview import summarise
 from hiptrace.api import tables
 from hiptrace.formats.discover.load import open_source
 from hiptrace.report.groupings import ComparedBy, GroupingName
+from hiptrace.report.tables import grouped, row_type
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Trace, no_progress
 from hiptrace.trace.piece import Piece
@@ -69,8 +70,9 @@ class Recording:
         end_ns: int | None = None,
         kernel: str | None = None,
         under: str | None = None,
+        step: str | None = None,
     ) -> Summary:
-        return summarise(self._source, Selection(start_ns, end_ns, kernel, under))
+        return summarise(self._source, Selection(start_ns, end_ns, kernel, under, step))
 
     def stats(
         self,
@@ -80,9 +82,10 @@ class Recording:
         end_ns: int | None = None,
         kernel: str | None = None,
         under: str | None = None,
+        step: str | None = None,
     ) -> pa.Table:
-        """The table of `hiptrace stats --by`. kernel and under are the expressions of --kernel and --in."""
-        rows = group_stats(self._source, by, Selection(start_ns, end_ns, kernel, under))
+        """The table of `hiptrace stats --by`. The last three are as --kernel, --in and --step."""
+        rows = grouped(self._source, by, Selection(start_ns, end_ns, kernel, under, step)).rows
         return tables.stats_table(self._source.catalog, row_type(by), rows)
 
     def gaps(self) -> pa.Table:
@@ -93,13 +96,20 @@ class Recording:
         """A row for each change of the bytes in use."""
         return tables.memory_table(self.trace)
 
-    def findings(self) -> list[Finding]:
+    def findings(self, *, step: str | None = None, whole: bool = False) -> list[Finding]:
         """What `hiptrace advise` finds, with the most time at stake first."""
-        return advise(self._source).findings
+        return advise(self._source, step=step, whole=whole).findings
 
-    def compare(self, after: Recording, by: ComparedBy = "kernel", *, under: str | None = None) -> Comparison:
+    def compare(
+        self,
+        after: Recording,
+        by: ComparedBy = "kernel",
+        *,
+        under: str | None = None,
+        step: str | None = None,
+    ) -> Comparison:
         """What changed from this trace to a later one."""
-        return compare(self._source, after._source, by, under)
+        return compare(self._source, after._source, by, under, step)
 
 
 def open(paths: StrPath | Iterable[StrPath], *more: StrPath) -> Recording:

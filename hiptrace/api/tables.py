@@ -15,7 +15,7 @@ from hiptrace.analysis.stats.figures import Stats
 from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.trace.model import Trace
 
-_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
 def stats_table(trace: Trace, row_type: type[Stats], rows: Sequence[Stats]) -> pa.Table:

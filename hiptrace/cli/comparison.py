@@ -9,7 +9,7 @@ from hiptrace.analysis.compare.changes import Comparison, KernelChange, Side, Ve
 from hiptrace.analysis.compare.code import CodeChange
 from hiptrace.analysis.core.units import UNKNOWN, count, duration, percent
 from hiptrace.cli.documents import plain, write_json
-from hiptrace.cli.tables import line, show, table, width_of
+from hiptrace.cli.tables import line, rest_line, show, table, width_of
 from hiptrace.report.caveats import INCOMPLETE, MODELLED
 from hiptrace.report.groupings import GROUPINGS
 
@@ -40,10 +40,14 @@ def _kernel_lines(found: Comparison, width: int | None, top: int | None) -> list
     if changed:
         header = ["Kernel", "Verdict", "Mean A", "Mean B", "Change", "Noise", "Calls", "Total"]
         lines += [line(), *table(header, [_cells(kernel) for kernel in changed[:top]], width)]
-    if top and len(changed) > top:
-        lines.append(line(f"and {len(changed) - top:,} more (--top 0 lists all)", "dim"))
+    lines += rest_line(len(changed), top)
     if any(kernel.verdict == Verdict.UNSURE for kernel in changed[:top]):
-        lines.append(line("unsure: too few launches were timed to tell change from noise.", "dim"))
+        lines.append(
+            line(
+                "unsure: too few launches were timed, or they vary too much, to tell change from noise.",
+                "dim",
+            )
+        )
     return [
         *lines,
         line(),
@@ -54,8 +58,7 @@ def _kernel_lines(found: Comparison, width: int | None, top: int | None) -> list
 def _code_lines(found: Comparison, width: int | None, top: int | None) -> list[Text]:
     header = [GROUPINGS[found.by].title, "Total A", "Total B", "Change", "Launches", "Total", "Self"]
     lines = [line(), *table(header, [_code_cells(each) for each in found.code[:top]], width)]
-    if top and len(found.code) > top:
-        lines.append(line(f"and {len(found.code) - top:,} more (--top 0 lists all)", "dim"))
+    lines += rest_line(len(found.code), top)
     return [*lines, line(), line(f"Chance moves the total of all kernels by {duration(found.noise_ns)}.")]
 
 
@@ -95,6 +98,8 @@ def _totals_table(found: Comparison, width: int | None) -> list[Text]:
         "Idle" if old.complete and new.complete else "Idle or not timed": (old.idle_ns, new.idle_ns),
         "First to last work": (old.span_ns, new.span_ns),
     }
+    if found.pace and found.pace.is_of_steps:
+        times["Usual step"] = found.pace.before_ns, found.pace.after_ns
     rows = [[name, *map(duration, pair), _change(*pair)] for name, pair in times.items() if any(pair)]
     rows.append(["Launches", count(old.launches), count(new.launches), _change(old.launches, new.launches)])
     return table(["All GPUs", "A", "B", "Change"], rows, width)

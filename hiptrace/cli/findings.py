@@ -15,6 +15,7 @@ from hiptrace.cli.idle import idle_record, idle_table
 from hiptrace.cli.summary import trace_caveats
 from hiptrace.cli.tables import line, printable, show, width_of
 from hiptrace.report.clock import TimeSpeller
+from hiptrace.report.findings import place_text
 from hiptrace.trace.model import Trace
 
 _WIDEST_PROSE = 100
@@ -29,13 +30,18 @@ def print_json(trace: Trace, advice: Advice) -> None:
 def print_text(trace: Trace, advice: Advice, when: TimeSpeller) -> None:
     console = Console()
     width = width_of(console)
-    if not advice.span_ns:
+    if not advice.span_ns and not advice.findings:
         lines = [line("The trace has no timed GPU work to advise on. `hiptrace stats` shows what it has.")]
     else:
         idle_ns = sum(idle.total_ns for idle in advice.idle)
-        share = percent(idle_ns / advice.span_ns)
+        share = percent(idle_ns / max(advice.span_ns, 1))
         idle = "Idle" if advice.complete else "Idle or not timed"
         lines = [line(f"{idle} for {duration(idle_ns)} of {duration(advice.span_ns)} of GPU time ({share}).")]
+        if advice.set_apart_ns:
+            apart = duration(advice.set_apart_ns)
+            lines.append(
+                line(f"The first {apart} are set-up and warm-up, and left out (--whole keeps them).", "dim")
+            )
         lines += idle_table(advice.idle, advice.span_ns, width, when)
         for number, finding in enumerate(advice.findings, 1):
             lines += _finding_lines(number, finding, width)
@@ -54,6 +60,7 @@ def _finding_lines(number: int, finding: Finding, width: int | None) -> Iterator
         "Evidence": finding.evidence,
         "Source": finding.site,
         "Callers": finding.callers,
+        **{f"Place {place}": place_text(each) for place, each in enumerate(finding.places[1:], 2)},
         "Remedy": finding.remedy,
         "Example": f"--from {finding.start_ns // 1000}us --to {-(-finding.end_ns // 1000)}us",
     }

@@ -42,6 +42,9 @@ under_option = click.option(
     metavar="REGEX",
     help="Only what runs under a frame, operator or range with this.",
 )
+step_option = click.option(
+    "--step", metavar="REGEX", help="Take the ranges with this as the steps. [default: find them]"
+)
 wall_clock_option = click.option(
     "--wall-clock", is_flag=True, help="Show points in time as the time of day, not from the trace's start."
 )

@@ -181,7 +181,10 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
     """Prints the summary and makes the export."""
     from rich.console import Console
 
+    from hiptrace.analysis.core.selection import EVERYTHING
     from hiptrace.analysis.stats.summary import summary_of
+    from hiptrace.analysis.steps.overview import with_steps
+    from hiptrace.cli.inputs import open_files, progress_bar
     from hiptrace.cli.summary import summary_lines
     from hiptrace.cli.tables import show, width_of
 
@@ -194,9 +197,10 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
         return
     if not request.quiet:
         summary = summary_of(recorder.builder.catalog, recorder.builder.totals())
+        if recorder.has_kernels and not recorder.flight:
+            summary = with_steps(summary, open_files([path]), EVERYTHING)
         show(console, summary_lines(summary, width_of(console)))
     if destination.export_path:
-        from hiptrace.cli.inputs import open_files, progress_bar
         from hiptrace.formats.export.files import export
 
         with progress_bar("Exporting") as progress:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import cast
 
 from rich.console import Console
+from rich.text import Text
 
 from hiptrace.analysis.core.selection import EVERYTHING, Selection
 from hiptrace.analysis.core.units import duration
 from hiptrace.analysis.idle.gaps import Idle, idle_by_gpu, merged_idle
-from hiptrace.analysis.stats import groups
-from hiptrace.analysis.stats.code import SiteStats
-from hiptrace.analysis.stats.figures import KernelStats, labels
+from hiptrace.analysis.stats.figures import KernelStats, Stats, labels
 from hiptrace.analysis.stats.gathering import is_all_timed
-from hiptrace.analysis.stats.groups import ShapeStats, row_type
 from hiptrace.analysis.stats.summary import summarise
+from hiptrace.analysis.steps.overview import with_steps
 from hiptrace.cli.documents import plain, write_csv, write_json
 from hiptrace.cli.idle import activity_table, idle_record, idle_table
 from hiptrace.cli.inputs import progress_bar
@@ -23,15 +23,15 @@ from hiptrace.cli.summary import (
     SPREAD,
     TOP_ROWS,
     Columns,
+    column_table,
     device_lines,
     own_columns,
     stats_table,
     summary_lines,
     trace_caveats,
-    with_callers,
 )
-from hiptrace.cli.tables import line, show, width_of
-from hiptrace.report import caveats
+from hiptrace.cli.tables import line, rest_line, show, width_of
+from hiptrace.report import caveats, tables
 from hiptrace.report.clock import TimeSpeller
 from hiptrace.report.groupings import GROUPINGS
 from hiptrace.trace.source import Source
@@ -48,7 +48,7 @@ _PERCENTILES: Columns = {
 
 def summary(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
     with progress_bar("Reading") as progress:
-        found = summarise(source, selection, progress)
+        found = with_steps(summarise(source, selection, progress), source, selection)
     if form == "json":
         write_json(dataclasses.replace(found, kernels=found.kernels[:top]))
         return
@@ -57,33 +57,43 @@ def summary(source: Source, selection: Selection, form: str, top: int | None, wh
     show(console, lines + summary_lines(found, width_of(console), top, when))
 
 
-def grouped(source: Source, by: str, selection: Selection, form: str, top: int | None) -> None:
+def grouped(
+    source: Source, by: str, selection: Selection, form: str, top: int | None, when: TimeSpeller
+) -> None:
     with progress_bar("Reading") as progress:
-        rows, percentile_error, trace = groups.grouped(source, by, selection, progress)
+        rows, percentile_error, trace = tables.grouped(source, by, selection, progress)
     is_complete = is_all_timed(source)
     if form == "json":
         flags = {"modelled": trace.modelled, "complete": is_complete, "percentile_error": percentile_error}
         write_json({"by": by, **flags, "rows": rows[:top], "notes": [note.text for note in trace.notes]})
     elif form == "csv":
-        columns = [each.name for each in dataclasses.fields(row_type(by)) if each.name != "name_index"]
+        columns = [each.name for each in dataclasses.fields(tables.row_type(by)) if each.name != "name_index"]
         write_csv([*columns, "modelled"], [row | {"modelled": trace.modelled} for row in plain(rows[:top])])
     else:
         console, grouping = Console(), GROUPINGS[by]
-        title = f"{grouping.title} ({'host' if grouping.is_host_time else 'GPU'} time)"
-        # A table with columns of its own has room for fewer percentiles.
-        spread = (
-            {name: _PERCENTILES[name] for name in ("Median", "P99")} if grouping.columns else _PERCENTILES
-        )
-        more = (spread if grouping.has_percentiles else {}) | own_columns(by)
-        names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [row.name for row in rows]
-        if by == "shape":
-            names = [f"{row.shape} {row.name}" for row in cast(list[ShapeStats], rows)]
-        if by == "site":
-            names = [with_callers(row.name, row.callers) for row in cast(list[SiteStats], rows)]
-        lines = stats_table(title, names, rows, more, width_of(console), top)
+        lines = _table(by, rows, width_of(console), top, when)
         lines = lines if rows else [line(_nothing(grouping.subject, selection))]
         lines += [line(text, "yellow") for text in caveats.of_percentiles(percentile_error)]
         show(console, lines + trace_caveats(trace, is_complete=is_complete))
+
+
+def _table(
+    by: str, rows: Sequence[Stats], width: int | None, top: int | None, when: TimeSpeller
+) -> list[Text]:
+    grouping, columns = GROUPINGS[by], own_columns(by)
+    names = labels(cast(list[KernelStats], rows)) if by == "kernel" else [*map(grouping.label, rows[:top])]
+    if grouping.has_percentiles:
+        # A table with columns of its own has room for fewer percentiles.
+        shown = ("Median", "P99") if columns else _PERCENTILES
+        columns = {name: _PERCENTILES[name] for name in shown} | columns
+    if by == "step":
+        columns["Start"] = lambda row: when(row.start_ns)
+        lines = column_table(grouping.title, names, rows[:top], columns, width) + rest_line(len(rows), top)
+    else:
+        side = "" if by == "path" else f" ({'host' if grouping.is_host_time else 'GPU'} time)"
+        lines = stats_table(grouping.title + side, names, rows, columns, width, top)
+    remarks = tables.remarks(by, rows)
+    return [*lines, *([line()] if remarks else []), *map(line, remarks)]
 
 
 def idle(source: Source, selection: Selection, form: str, top: int | None, when: TimeSpeller) -> None:
@@ -117,5 +127,9 @@ def idle(source: Source, selection: Selection, form: str, top: int | None, when:
 
 
 def _nothing(what: str, selection: Selection) -> str:
-    within = "" if selection == EVERYTHING else " within --from, --to, --kernel and --in"
+    within = (
+        ""
+        if dataclasses.replace(selection, step=None) == EVERYTHING
+        else " within --from, --to, --kernel and --in"
+    )
     return f"The trace has no {what}{within}."

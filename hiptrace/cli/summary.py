@@ -14,9 +14,9 @@ from hiptrace.analysis.stats.figures import Stats, labels
 from hiptrace.analysis.stats.summary import Accounts, Summary, Unfinished
 from hiptrace.analysis.stats.usage import DeviceTime
 from hiptrace.cli.tables import line, table
-from hiptrace.report import caveats
+from hiptrace.report import caveats, steps
 from hiptrace.report.clock import TimeSpeller
-from hiptrace.report.groupings import GROUPINGS
+from hiptrace.report.groupings import GROUPINGS, with_callers
 from hiptrace.trace.model import Trace
 
 TOP_ROWS = 20
@@ -35,15 +35,20 @@ def own_columns(by: str) -> Columns:
     return {column.title: column.text for column in GROUPINGS[by].columns}
 
 
-def with_callers(site: str, callers: str) -> str:
-    return f"{site} < {callers}" if callers else site
-
-
 def accounts_line(accounts: Accounts) -> str:
     parts = ("timed", "failed", "untimed", "unfinished", "dropped")
     return f"launched {accounts.launched} = " + " + ".join(
         f"{part} {getattr(accounts, part)}" for part in parts
     )
+
+
+def column_table(
+    title: str, names: Sequence[str], rows: Sequence[Stats], columns: Columns, width: int | None
+) -> list[Text]:
+    cells = [
+        [name, *(cell(row) for cell in columns.values())] for name, row in zip(names, rows, strict=False)
+    ]
+    return table([title, *columns], cells, width)
 
 
 def stats_table(
@@ -65,10 +70,7 @@ def stats_table(
     if any(row.timed != row.calls for row in shown):
         columns["Timed"] = lambda row: count(row.timed)
     columns |= more
-    cells = [
-        [name, *(cell(row) for cell in columns.values())] for name, row in zip(names, shown, strict=False)
-    ]
-    lines = table([title, *columns], cells, width)
+    lines = column_table(title, names, shown, columns, width)
     if rest:
         total, calls = duration(sum(row.total_ns for row in rest)), sum(row.calls for row in rest)
         # Rows that count the same work do not add up.
@@ -95,6 +97,7 @@ def summary_lines(
         stats_table("Kernel", labels(summary.kernels), summary.kernels, SPREAD, width, top),
         _copy_table(summary.copies, width),
         [*device_lines(summary.devices, top), line(accounts_line(summary.accounts))],
+        [line(text) for text in steps.summary_lines(summary.steps, when)] if summary.steps else [],
         [line(text) for text in _activity(summary)],
         [line(text, "" if text[0] == " " else "bold red") for text in _trouble(summary, when)],
         [line(text, "yellow") for text in caveats.of_summary(summary)],

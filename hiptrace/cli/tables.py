@@ -46,6 +46,12 @@ def line(text: str = "", style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def rest_line(row_count: int, top: int | None) -> list[Text]:
+    return (
+        [line(f"and {row_count - top:,} more (--top 0 lists all)", "dim")] if top and row_count > top else []
+    )
+
+
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: max(width - 3, 0)]}..."
 

@@ -46,6 +46,7 @@ _BY_CAUSE = {
     Cause.HOST_FUNCTION: "#d98fb0",
     Cause.HOST_WORK: "#ee9cc3",
     Cause.OTHER_STREAM: "#7fb2ff",
+    Cause.UNEXPLAINED: "#c4c4b8",
     Cause.DISPATCH: "#a9c9a4",
 }
 OF_CAUSES = np.array([argb(_BY_CAUSE.get(cause, "#b4bac6")) for cause in Cause], np.uint32)

@@ -17,8 +17,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from hiptrace.analysis.stats.summary import Summary, summarise
+from hiptrace.analysis.stats.summary import Summary
 from hiptrace.analysis.stats.window import KernelIndex
+from hiptrace.analysis.steps.overview import summarise
 from hiptrace.gui import theme
 from hiptrace.gui.describe import Description, describe
 from hiptrace.gui.document import Document

@@ -6,23 +6,27 @@ import functools
 import re
 
 COMMUNICATION = "communication"
+ATTENTION = "attention"
+GEMM = "GEMM"
+SOFTMAX = "softmax"
+OPTIMISER = "optimiser"
 OTHER = "other"
 
 # The first that matches wins, so a fused or library kernel stands above the words that its name also holds.
 _PATTERNS = {
     COMMUNICATION: r"^[nr]ccl|^msccl|\b[nr]ccl(Dev|Sym)?k|nvshmem|rocshmem|deep_ep|cross_device_reduce"
     r"|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|all2all",
-    "attention": r"attention|attn|fmha|flash|sdpa|\bmha|_mha|_mla|^mla|bwd_kernel_dk_dv|bwd_kernel_dq"
+    ATTENTION: r"attention|attn|fmha|flash|sdpa|\bmha|_mha|_mla|^mla|bwd_kernel_dk_dv|bwd_kernel_dq"
     r"|^bwd_preprocess",
     "normalisation": r"batch_?norm|layer_?norm|rms_?norm|group_?norm|instance_?norm|\bbn_(fw|bw)|_norm_f32"
     r"|GammaBeta|GradGamma|cuComputeGradInput|RowwiseMoments",
     "convolution": r"conv(?!ert)|winograd|igemm|implicit_?gemm|fprop|dgrad|wgrad|im2d?2?col|col2im|^miopenSp3"
     r"|^gcnAsm|^sp3Asm",
-    "GEMM": r"gemm|gemv|^(Custom_)?Cijk_|^nvjet|matmul|mul_mat|cublas|splitk|^wvSpl|marlin|^triton_tem"
+    GEMM: r"gemm|gemv|^(Custom_)?Cijk_|^nvjet|matmul|mul_mat|cublas|splitk|^wvSpl|marlin|^triton_tem"
     r"|fused_moe|\bfmoe|\bdot_kernel",
-    "softmax": r"soft_?max",
+    SOFTMAX: r"soft_?max",
     "pooling": r"pool|upsample",
-    "optimiser": r"multi_tensor_apply|adam|\bsgd|fused_sgd",
+    OPTIMISER: r"multi_tensor_apply|adam|\bsgd|fused_sgd",
     "random numbers": r"philox|dropout|distribution_|curand|rocrand",
     "sort and scan": r"sort|scan|top_?k|radix|cumsum",
     "reduction": r"reduc|^triton_(red|per)_|nll_loss|argmax",

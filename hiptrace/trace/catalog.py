@@ -296,6 +296,9 @@ class Catalog:
         same = zip(self.devices, self.gpu_of_devices(), strict=True)
         return list(dict.fromkeys(device.process for device, first in same if first == gpu))
 
+    def was_attached_late(self, process: int) -> bool:
+        return process != NONE and self.processes[process].attached_late
+
     def place_of(self, device: int) -> Gpu:
         return next((gpu for gpu in self.gpus if gpu.device == device), Gpu(device, ""))
 

@@ -91,3 +91,30 @@ def kernels_in_a_row(durations, builder=None, name="k", start=0, **fields):
     for length in durations:
         builder.kernel(start, start := start + length, name, call=(-100, -99), **fields)
     return builder
+
+
+def program(words):
+    """Each word launches a kernel of 10 us, but for wait, upload, replay, and a number of idle us.
+
+    A word that ends in ' is launched by autograd's thread.
+    """
+    builder, now = Builder(), 0
+    autograd = builder.trace.threads.add(Thread(0, 200, "pt_autograd_0"))
+    for word in words:
+        if isinstance(word, int):
+            now += word
+        elif word == "wait":
+            builder.add(Kind.WAIT, (now - 5, now + 1))
+            now += 2
+        else:
+            call = now, now + 1
+            if word == "upload":
+                builder.copy(now + 1, now + 10, 1 << 20, call=call)
+            elif word == "replay":
+                replay = builder.add(Kind.REPLAY, call, (now + 1, now + 10))
+                for start in (1, 4, 7):
+                    builder.kernel(now + start, now + start + 3, "in_graph", parent=replay)
+            else:
+                builder.kernel(now + 1, now + 10, word, call=call, thread=autograd if "'" in word else 0)
+            now += 10
+    return builder

@@ -3,8 +3,8 @@
 import pytest
 
 from hiptrace.analysis.advice.ranking import advise
-from hiptrace.trace.catalog import Resources
-from hiptrace.trace.model import HostMemory, Kind, Status
+from hiptrace.trace.catalog import Owner, Resources, Site
+from hiptrace.trace.model import Direction, HostMemory, Kind, Status
 from tests.analysis.build import US, Builder, kernels_in_a_row
 
 
@@ -162,3 +162,91 @@ def test_findings_are_ranked_by_their_stake():
     builder = loop(waiting_step(Kind.WAIT), 100)
     kernels_in_a_row([10] * 50 + [2000], builder, "spiky", start=3080)
     assert list(stakes(builder)) == ["outliers", "wait-per-launch"]
+
+
+def test_a_fault_in_several_places_is_one_finding():
+    def step(builder, t):
+        for line, start, idle in ((1, t, 30), (2, t + 110, 10)):
+            builder.kernel(start, start + 80, f"k{line}")
+            builder.add(Kind.WAIT, (start - 1, start + 75 + idle), site=builder.site(line))
+
+    (finding,) = advise(loop(step, 200).build()).findings
+    places = [(place.site, place.stake_ns / US) for place in finding.places]
+    assert places == [("main (app.hip:1)", 21 * 30), ("main (app.hip:2)", 20 * 10)]
+    assert (finding.site, finding.stake_ns / US) == ("main (app.hip:1)", 830)
+
+
+def test_a_read_back_of_a_few_values_is_a_wait():
+    def step(builder, t):
+        builder.kernel(t, t + 70)
+        builder.copy(
+            t + 70, t + 72, 16, call=(t - 2, t + 90), direction=Direction.DEVICE_TO_HOST, blocking=True
+        )
+
+    assert list(stakes(loop(step, 100))) == ["wait-per-launch"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "runtime", "word"),
+    [
+        ("k", "HIP 7", "hipGraphLaunch"),
+        ("k", "CUDA 13.0", "cudaGraphLaunch"),
+        ("void at::native::add()", "HIP 7", "torch.compile"),
+    ],
+)
+def test_a_remedy_is_in_its_readers_words(kernel, runtime, word):
+    builder = loop(lambda b, t: b.kernel(t, t + 2, kernel), 10)
+    builder.trace.processes.amend(0, runtime=runtime)
+    assert word in advise(builder.build()).findings[0].remedy
+
+
+@pytest.mark.parametrize(
+    ("kernel", "owner"),
+    [("Cijk_Alik_Bljk", Owner.USER), ("void at::native::add()", Owner.USER), ("k", Owner.PACKAGE)],
+)
+def test_no_one_is_told_to_edit_a_vendors_kernel(kernel, owner):
+    builder = Builder()
+    stack = builder.stack(Site("app", 1, "main"), Site("lib.so", 2, "launch", owner=owner.value))
+    kernels_in_a_row([100] * 10, builder, kernel, blocks=26, stack=stack)
+    builder.trace.resources.add(Resources(builder.name(kernel), "gfx90a", vgprs=256, vgpr_spills=3))
+    (finding,) = advise(builder.build()).findings
+    assert finding.rule == "small-grids" and "blocks" not in finding.remedy
+
+
+def test_set_up_and_warm_up_are_set_apart():
+    builder = loop(lambda b, t: b.copy(t, t + 500, 2 * 10**6, host_memory=HostMemory.PAGEABLE), 500, count=20)
+    for number in range(30):
+        start = 20_000 + number * 100
+        builder.kernel(start, start + 50, "a", call=(start - 70, start - 69))
+        builder.kernel(start + 50, start + 100, "b", call=(start - 20, start - 19))
+    advice = advise(builder.build())
+    assert (advice.findings, advice.span_ns) == ([], 2900 * US)
+    assert advice.set_apart_ns == pytest.approx(19_000 * US, rel=0.01)
+    assert [each.rule for each in advise(builder.build(), whole=True).findings] == ["pageable-copies"]
+
+
+def steps_with(extra, at):
+    builder, start = Builder(), 0
+    for number in range(40):
+        start += extra(builder, start) if number in at else 0
+        builder.kernel(start + 5, start + 500, "a")
+        builder.kernel(start + 500, start + 995, "b", call=(start + 3, start + 4))
+        builder.add(Kind.WAIT, (start + 4, start := start + 1000))
+    return builder
+
+
+def test_slow_steps_stake_their_time_over_the_usual_one():
+    trace = steps_with(lambda builder, start: 7000, at=(9, 19, 29)).build()
+    finding = advise(trace).findings[0]
+    assert (finding.rule, finding.stake_ns / US) == ("slow-steps", 21_000)
+    assert "3 of 40 steps (one in every 10)" in finding.evidence and "host work" in finding.evidence
+
+
+def test_compiling_counts_with_its_load_and_only_after_the_warm_up():
+    def compile_and_load(builder, start):
+        builder.add(Kind.LOAD, (start + 8000, start + 9000), site=builder.site(7))
+        return 9000
+
+    found = stakes(steps_with(compile_and_load, at=[20]))
+    assert found["late-loading"] == 9010 and "slow-steps" not in found
+    assert "late-loading" not in stakes(steps_with(compile_and_load, at=[0]))

@@ -20,6 +20,8 @@ from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.analysis.stats.ranges import project_ranges
 from hiptrace.analysis.stats.summary import summarise
 from hiptrace.analysis.stats.window import KernelIndex
+from hiptrace.analysis.steps.steps import StepFinder
+from hiptrace.report.tables import grouped
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status
 from tests.analysis.build import US, Builder
@@ -200,5 +202,18 @@ def test_groupings_share_out_the_same_work(trace):
 def test_any_trace_equals_itself_and_gets_advice(trace):
     found = compare(trace, trace)
     assert {kernel.verdict for kernel in found.kernels} <= {Verdict.SAME, Verdict.UNSURE}
-    assert found.regressions(0) == []
-    assert advise(trace).span_ns == found.before.span_ns
+    assert found.regressions(0) == [f"{name} never finished" for name in found.after.unfinished[:1]]
+    assert advise(trace, whole=True).span_ns == found.before.span_ns
+    assert 0 <= advise(trace).span_ns <= found.before.span_ns
+
+
+@quick
+@given(traces(), st.sampled_from([None, "."]))
+def test_steps_and_the_path_of_any_trace_have_no_negative_part(trace, step):
+    runs = StepFinder(step).find(trace).values()
+    for steps in runs:
+        assert (steps.end_ns[:-1] <= steps.start_ns[1:]).all()
+        parts = steps.compute_ns, steps.exposed_communication_ns, steps.copy_ns, steps.idle_ns
+        assert np.min(parts) >= 0
+    path = grouped(trace, "path", Selection(0, 500 * US)).rows
+    assert all(row.total_ns > 0 for row in path) and sum(row.total_ns for row in path) <= 500 * US

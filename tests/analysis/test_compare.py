@@ -3,7 +3,8 @@ import pytest
 
 from hiptrace.analysis.compare.changes import Verdict, compare
 from hiptrace.symbols.names import kernel_name
-from tests.analysis.build import Builder, kernels_in_a_row
+from hiptrace.trace.model import Status
+from tests.analysis.build import Builder, kernels_in_a_row, program
 
 
 def trace_of(**durations):
@@ -87,5 +88,41 @@ def test_regressions_are_large_kernels_or_the_total():
     assert compare(before, trace_of(main=[1000] * 9, side=[100] * 9, speck=[3] * 9)).regressions(5) == []
     slower = compare(before, trace_of(main=[1000] * 9, side=[110] * 9, speck=[1] * 9))
     assert (slower.regressions(5), slower.regressions(15)) == (["side is 10.0% slower"], [])
-    (grown,) = compare(before, trace_of(main=[1000] * 12, side=[100] * 9)).regressions(5)
+    _, grown = compare(before, trace_of(main=[1000] * 12, side=[100] * 9)).regressions(5)
     assert grown.startswith("Total kernel time grew")
+
+
+def awaited(count, *, per_step, wait_each=False, pause=0):
+    step = [word for place in range(per_step) for word in ([f"k{place % 2}", *["wait", 8] * wait_each])]
+    return program([*step, "wait", pause] * count).build()
+
+
+def test_the_gate_holds_a_step_that_grows_with_the_same_kernels():
+    before = awaited(20, per_step=10)
+    assert compare(before, awaited(20, per_step=10, pause=51)).regressions(5) == ["The step grew by 50.0%"]
+    assert compare(before, awaited(20, per_step=10, pause=4)).regressions(5) == []
+
+
+def test_the_gate_holds_elapsed_time_where_a_change_makes_other_steps():
+    found = compare(awaited(20, per_step=10), awaited(20, per_step=10, wait_each=True))
+    assert [text.partition(" grew")[0] for text in found.regressions(5)] == ["The elapsed time"]
+
+
+def test_the_gate_leaves_warm_up_alone():
+    step = ["a", "b", "wait"]
+    assert (
+        compare(*(program(["a", pause, "b", "wait", *step * 20]).build() for pause in (0, 9000))).regressions(
+            5
+        )
+        == []
+    )
+
+
+def test_the_gate_holds_a_hang_that_both_have():
+    builder = kernels_in_a_row([10] * 9)
+    builder.kernel(100, 110, "stuck", status=Status.UNFINISHED)
+    assert compare(builder.build(), builder.build()).regressions(5) == ["stuck never finished"]
+
+
+def test_a_large_change_within_a_larger_noise_is_unsure():
+    assert verdicts(trace_of(k=[10] * 9), trace_of(k=[10] * 8 + [136])) == {"k": Verdict.UNSURE}

@@ -3,7 +3,7 @@
 import pytest
 
 import hiptrace
-from hiptrace.analysis.advice.ranking import RULES
+from benchmarks.advice import SAMPLED_RULES
 from tests import rig
 
 # On a loaded machine the host outruns the virtual GPU only if the kernels are long, and the reverse.
@@ -16,7 +16,7 @@ SAVINGS = {
 }
 
 
-@pytest.mark.parametrize("rule", [rule.__name__.replace("_", "-") for rule in RULES])
+@pytest.mark.parametrize("rule", SAMPLED_RULES)
 def test_a_rule_finds_its_fault_and_is_silent_once_it_is_mended(rule, tmp_path):
     paths = tmp_path / "faulty.hiptrace", tmp_path / "mended.hiptrace"
     for path, arguments in zip(paths, ([], ["mended"]), strict=True):

@@ -21,13 +21,14 @@ from hiptrace.analysis.stats import gathering, totals
 from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.analysis.stats.memory import MemoryUse
 from hiptrace.analysis.stats.summary import summarise
+from hiptrace.api.recording import Recording
 from hiptrace.formats.discover.load import load, open_source
 from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace import frames, piece, planes
 from hiptrace.trace.catalog import Clock, Gpu
 from hiptrace.trace.model import Kind, Status
 from hiptrace.trace.reader import read_trace
-from hiptrace.trace.source import Member
+from hiptrace.trace.source import Member, Source
 from tests.analysis.build import Builder, kernels_in_a_row
 from tests.formats.made import ORIGIN_NS, Maker, content, everything, hiptrace, kinds, notes, rows, traces
 
@@ -158,6 +159,27 @@ def test_advice_on_stretches_adds_up_to_that_on_the_whole(tmp_path, monkeypatch)
     [finding], [truth] = found.findings, whole.findings
     assert (finding.rule, finding.stake_ns) == (truth.rule, truth.stake_ns)
     assert finding.evidence.startswith("In the worst of 6 stretches")
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_steps_of_a_long_trace_are_those_of_the_whole(tmp_path, monkeypatch, is_marked):
+    builder = Builder()
+    for number in range(60):
+        start = number * 1000
+        for place in range(20):
+            builder.kernel(start + 10 + place * 20, start + 30 + place * 20, f"k{place}")
+        builder.add(Kind.WAIT, (start + 400, start + 420))
+        if is_marked:
+            builder.add(Kind.RANGE, (start, start + 1000), name=f"ProfilerStep#{number}")
+    trace = builder.build()
+    paths = stored(tmp_path, [trace], 97)
+    monkeypatch.setattr(gathering, "STRETCH_EVENTS", 300)
+    recording = Recording(open_source(paths))
+    table, last = recording.stats("step"), recording.summary().steps
+    assert table["launches"].to_pylist() == [20] * 60
+    assert table["wall_ns"].to_pylist() == Recording(Source(trace)).stats("step")["wall_ns"].to_pylist()
+    assert last.is_partial and 2 < last.count < 12 and last.usual.wall_ns == 1_000_000
+    assert sum(recording.stats("path")["total_ns"].to_pylist()) == sum(table["wall_ns"].to_pylist())
 
 
 def test_a_window_inside_a_gap_between_two_segments_has_its_cause(tmp_path):

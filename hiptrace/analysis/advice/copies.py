@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hiptrace.analysis.advice.facts import REPEATED, SLOWED_BY_TRACING, Facts, Finding, in_runs
+from hiptrace.analysis.advice.readers import Remedy
 from hiptrace.analysis.core.columns import Ints, Mask, gather, ops_of, split
 from hiptrace.analysis.core.units import bandwidth, count, duration, size
 from hiptrace.analysis.idle.causes import Cause
@@ -66,20 +67,25 @@ def small_copies(facts: Facts) -> Iterator[Finding]:
             evidence=f"{count(len(own), 'copy', 'copies')} of {size(moved[own].mean())} on average each "
             f"followed another, and took {duration(cost_ns[own].mean())} with the gap before it. "
             + SLOWED_BY_TRACING,
-            remedy="Pack the pieces into one buffer and copy that once.",
+            remedy=Remedy(
+                "Pack the pieces into one buffer and copy that once.",
+                "Join the tensors with torch.stack or torch.cat and move or read them once, as by one "
+                ".tolist() in place of many .item(). torch._foreach_copy_ and torch.compile join copies on "
+                "the GPU.",
+            ),
             upper_bound=True,
         )
 
 
 def blocking_copies(facts: Facts) -> Iterator[Finding]:
-    blocking = facts.where(_transfer_ops(facts) & facts.trace.ops["blocking"])
+    blocking = facts.where(_transfer_ops(facts) & facts.trace.ops["blocking"] & ~facts.op_is_read_back)
     if not blocking.any():
         return
     position = np.flatnonzero(blocking & ~_in_small_runs(facts))
     op, alone_ns = facts.work.op[position], facts.alone_ns(position)
     kernels_ahead_ns = np.cumsum(facts.duration_ns * facts.is_kernel)
     for own in facts.by_call_site(op, alone_ns + facts.idle_ns[position]):
-        if len(own) < REPEATED:
+        if len(own) < facts.repeated:
             continue
         # Only kernels between a site's first and last copy could hide them: an upload at the start has none.
         hidden_ns, own_op = 0, op[own]
@@ -97,8 +103,12 @@ def blocking_copies(facts: Facts) -> Iterator[Finding]:
             title="Blocking copies stop both the host and the kernels",
             evidence=f"{count(len(own), 'call')} of {call} copied for {duration(copied_ns)} with "
             f"nothing beside them, and left the GPU idle for {duration(idle_ns)} more.",
-            remedy="Use hipMemcpyAsync from pinned memory on a stream of its own, and copy the next batch "
-            "while the kernels work on this one.",
+            remedy=Remedy(
+                "Use hipMemcpyAsync from pinned memory on a stream of its own, and copy the next batch while "
+                "the kernels work on this one.",
+                "Copy with non_blocking=True to or from pinned memory (DataLoader's pin_memory=True), one "
+                "batch ahead on a torch.cuda.Stream of its own.",
+            ),
         )
 
 
@@ -121,5 +131,9 @@ def pageable_copies(facts: Facts) -> Iterator[Finding]:
                 evidence=f"{count(len(own), 'copy', 'copies')} moved {size(moved)} at "
                 f"{bandwidth(moved / time_ns * 1e9)}, staging included, where {source} "
                 f"{bandwidth(rate * 1e9)}.",
-                remedy="Allocate the host buffer with hipHostMalloc, or pin it once with hipHostRegister.",
+                remedy=Remedy(
+                    "Allocate the host buffer with hipHostMalloc, or pin it once with hipHostRegister.",
+                    "Give the DataLoader pin_memory=True, or make the host tensor once with pin_memory=True, "
+                    "and copy with non_blocking=True.",
+                ),
             )

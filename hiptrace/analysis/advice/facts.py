@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,32 +10,46 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hiptrace.analysis.advice.readers import Readers, Remedy
 from hiptrace.analysis.core import naming, stacks
 from hiptrace.analysis.core.columns import (
     Floats,
     Ints,
     Mask,
+    communication_ops,
     count_by_status,
     distinct,
     gather,
-    ops_named,
     ops_of,
     source_lines,
     sum_by,
 )
 from hiptrace.analysis.core.sampling import unseen_inside
 from hiptrace.analysis.core.schedule import schedule_of
+from hiptrace.analysis.idle.blame import holding_ops
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.analysis.idle.gaps import gaps_in
+from hiptrace.analysis.stats.usage import is_complete
+from hiptrace.analysis.steps.gathering import Run
+from hiptrace.analysis.steps.path import time_on_paths
 from hiptrace.trace.catalog import NONE
-from hiptrace.trace.model import Kind, Status, Trace
+from hiptrace.trace.model import Direction, Kind, Status, Trace
 
 NO_GAP = 255
 REPEATED = 10
 """What happens less often than this is set-up, not the steady loop."""
+_FEWEST_REPEATS = 2
+_READ_BACK_BYTES = 4096
 MOST_PER_RULE = 5
 SLOWED_BY_TRACING = "Tracing slows each call, so an untraced run saves less."
-_COLLECTIVE = re.compile(r"[nr]ccl|msccl|all_?reduce|cross_device_reduce", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Place:
+    site: str
+    callers: str
+    stake_ns: int
+    evidence: str
 
 
 @dataclass(frozen=True)
@@ -59,15 +72,26 @@ class Finding:
     """With start_ns, the time around one instance."""
     row: int
     """The event to select there."""
+    gpus: tuple[int, ...] = ()
+    """The devices that it concerns."""
+    is_fatal: bool = False
+    """The program hangs, so this comes first whatever its stake."""
+    places: tuple[Place, ...] = ()
+    """Each that has the fault, by its stake. The finding's own site and evidence are those of the first."""
 
 
 class Facts:
     """Its arrays are by position in the schedule, unless their names say op."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, runs: Sequence[Run] = (), earlier_ops: Mask | None = None) -> None:
+        """earlier_ops are those used in a warm-up that the trace has been cut from."""
         self.trace, self.gpu_of_op = trace, trace.gpu_of_ops()
+        self.runs, self.earlier_ops, self.readers = runs, earlier_ops, Readers(trace)
+        steps = max((len(run.steady) for run in runs), default=0)
+        self.repeated = min(REPEATED, steps - 1) if steps > _FEWEST_REPEATS else REPEATED
+        """How often a fault must come. A profile may have only a few steps, with a gap between each two."""
         self.work = work = schedule_of(trace)
-        self.gaps = gaps_in(trace, work)
+        self.gaps = gaps_in(trace, work, earlier_ops)
         self.duration_ns: Ints = work.end_ns - work.start_ns
         self.idle_ns: Ints = np.maximum(work.start_ns - work.free_ns, 0)
         self.cause = np.full(len(work.row), NO_GAP, np.uint8)
@@ -89,6 +113,20 @@ class Facts:
     @cached_property
     def is_kernel(self) -> Mask:
         return self.where(ops_of(self.trace, Kind.KERNEL))
+
+    @cached_property
+    def op_is_read_back(self) -> Mask:
+        """A blocking copy of a few values costs what any wait does, and no overlap can hide it."""
+        ops = self.trace.ops
+        is_few = (ops["bytes"] > 0) & (ops["bytes"] <= _READ_BACK_BYTES)
+        is_read_back: Mask = holding_ops(self.trace) & (ops["direction"] == Direction.DEVICE_TO_HOST) & is_few
+        return is_read_back
+
+    @cached_property
+    def follows_a_read_back(self) -> Mask:
+        follows = self.caused_by(Cause.BLOCKING_COPY)
+        follows[follows] = self.op_is_read_back[self.trace.events.op[self.blamed_row[follows]]]
+        return follows
 
     def alone_ns(self, position: Ints) -> Ints:
         """How long each piece of work had its device to itself, until other work began."""
@@ -124,7 +162,24 @@ class Facts:
     @cached_property
     def op_is_collective(self) -> Mask:
         """Such a kernel's time is mostly spent waiting for other ranks."""
-        return ops_named(self.trace, lambda name: _COLLECTIVE.search(name.short))
+        return communication_ops(self.trace)
+
+    @cached_property
+    def _on_path_ns(self) -> Ints:
+        return gather(time_on_paths(self.trace), self.work.row)
+
+    def path_share(self, position: Ints) -> float:
+        """How much of this work's time is on the critical path. Untimed work hides the path."""
+        if not is_complete(self.trace):
+            return 1.0
+        ops = self.trace.ops[np.unique(gather(self.work.op, position))]
+        # A path runs over one of a process's GPUs at a time, and stands for the others that do the same.
+        gpus_each = len(set(ops["device"].tolist())) / len(set(ops["process"].tolist()))
+        on_path_ns = int(self._on_path_ns[position].sum()) * gpus_each
+        return min(on_path_ns / max(int(self.duration_ns[position].sum()), 1), 1.0)
+
+    def is_pytorch(self, op: Any) -> bool:
+        return self.readers.is_pytorch(op)
 
     @cached_property
     def _call_site_of_op(self) -> Ints:
@@ -149,10 +204,11 @@ class Facts:
         *,
         title: str,
         evidence: str,
-        remedy: str,
+        remedy: Remedy | str,
         example: int | None = None,
         row: int | None = None,
         origin: Any = None,
+        around_ns: tuple[int, int] | None = None,
         upper_bound: bool = False,
     ) -> Finding:
         """The stake is summed over the work at position. The example is by default the middle one.
@@ -169,6 +225,7 @@ class Facts:
             origin = self.op_at(parent)
         part = work.devices[self.gpu_of_op[work.op[example]]]
         around = slice(max(example - 2, part.start), min(example + 3, part.stop))
+        start_ns, end_ns = around_ns or (int(work.start_ns[around.start]), int(work.end_ns[around].max()))
         return Finding(
             rule=rule,
             title=title,
@@ -178,10 +235,11 @@ class Facts:
             evidence=evidence,
             site=stacks.line_of(trace, origin),
             callers=stacks.callers_of(trace, origin),
-            remedy=remedy,
-            start_ns=int(work.start_ns[around.start]),
-            end_ns=int(work.end_ns[around].max()),
+            remedy=self.readers.worded(remedy, origin),
+            start_ns=start_ns,
+            end_ns=end_ns,
             row=row,
+            gpus=tuple(np.flatnonzero(is_touched).tolist()),
         )
 
 

@@ -15,6 +15,7 @@ from hiptrace.analysis.advice.facts import (
     in_runs,
     largest,
 )
+from hiptrace.analysis.advice.readers import Remedy
 from hiptrace.analysis.core.columns import Ints, gather, ops_of, pick
 from hiptrace.analysis.core.units import count, duration, percent
 from hiptrace.analysis.idle.blame import LAUNCH_LATENCY_NS
@@ -25,6 +26,10 @@ from hiptrace.trace.model import Kind, Status
 
 _TINY_NS = 25_000
 _MOST_WORK_A_WAIT = 3
+_PYTORCH_WAITS = (
+    ".item(), .cpu(), .tolist(), printing a tensor, testing one in an if and indexing by a mask all wait, as "
+    "does .to(device) without non_blocking=True. Keep values on the GPU, and read them once in many steps."
+)
 
 
 def tiny_kernels(facts: Facts) -> Iterator[Finding]:
@@ -48,7 +53,11 @@ def tiny_kernels(facts: Facts) -> Iterator[Finding]:
         evidence=f"{count(len(tiny), 'kernel')} ran for {duration(gather(facts.duration_ns, tiny).mean())} "
         f"on average, each followed by {duration(idle_ns.mean())} of idling. The most follows {name}. "
         + SLOWED_BY_TRACING,
-        remedy="Fuse these kernels, or capture the sequence once and replay it with hipGraphLaunch.",
+        remedy=Remedy(
+            "Fuse these kernels, or capture the sequence once and replay it with hipGraphLaunch.",
+            'Let torch.compile fuse these operators, and replay them as a graph with mode="reduce-overhead". '
+            "A larger batch, and an optimiser with fused=True, give each launch more work.",
+        ),
         example=example,
         upper_bound=True,
     )
@@ -56,11 +65,11 @@ def tiny_kernels(facts: Facts) -> Iterator[Finding]:
 
 def _waits(facts: Facts, *, per_launch: bool) -> Iterator[tuple[Ints, int, int, str]]:
     """For each place that waits again and again: its gaps' positions, their sum, one call, and evidence."""
-    position = np.flatnonzero(facts.caused_by(Cause.WAIT))
+    position = np.flatnonzero(facts.caused_by(Cause.WAIT) | facts.follows_a_read_back)
     position = pick(position, (np.diff(position, prepend=0) <= _MOST_WORK_A_WAIT) == per_launch)
     waits, idle_ns = gather(facts.blamed_row, position), gather(facts.idle_ns, position)
     for own in facts.by_call_site(gather(facts.trace.events.op, waits), idle_ns):
-        if len(own) >= REPEATED:
+        if len(own) >= facts.repeated:
             row, stake_ns = int(waits[own[len(own) // 2]]), int(idle_ns[own].sum())
             evidence = (
                 f"{count(len(own), 'call')} of {facts.text(facts.op_at(row)['api'])} each emptied the queue, "
@@ -77,7 +86,10 @@ def wait_per_launch(facts: Facts) -> Iterator[Finding]:
             stake_ns,
             title="The host waits after every launch",
             evidence=evidence,
-            remedy="Wait once, where the host reads a result. Work on one stream already runs in order.",
+            remedy=Remedy(
+                "Wait once, where the host reads a result. Work on one stream already runs in order.",
+                _PYTORCH_WAITS + " Unset HIP_LAUNCH_BLOCKING or CUDA_LAUNCH_BLOCKING if it is set.",
+            ),
             row=row,
         )
 
@@ -90,7 +102,10 @@ def wait_per_step(facts: Facts) -> Iterator[Finding]:
             stake_ns,
             title="The GPU runs dry at a wait in every step",
             evidence=evidence,
-            remedy="Queue the next step first, and then wait on an event for the result of this one.",
+            remedy=Remedy(
+                "Queue the next step first, and then wait on an event for the result of this one.",
+                _PYTORCH_WAITS,
+            ),
             row=row,
         )
 
@@ -100,7 +115,7 @@ def _repeated_gaps(facts: Facts, cause: Cause) -> Iterator[tuple[Ints, int, int]
     position = np.flatnonzero(facts.caused_by(cause))
     calls, idle_ns = facts.blamed_row[position], facts.idle_ns[position]
     for own in facts.by_call_site(facts.trace.events.op[calls], idle_ns):
-        if len(own) >= REPEATED:
+        if len(own) >= facts.repeated:
             yield position[own], int(idle_ns[own].sum()), int(calls[own[len(own) // 2]])
 
 
@@ -111,7 +126,7 @@ def _idled(position: Ints, stake_ns: int) -> str:
 
 
 def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
-    if facts.op_counts[ops_of(facts.trace, Kind.FREE), Status.DONE].sum() < REPEATED:
+    if facts.op_counts[ops_of(facts.trace, Kind.FREE), Status.DONE].sum() < facts.repeated:
         return
     for position, stake_ns, row in _repeated_gaps(facts, Cause.ALLOCATION):
         yield facts.finding(
@@ -121,8 +136,11 @@ def allocation_in_loop(facts: Facts) -> Iterator[Finding]:
             title="Memory is allocated and freed in the steady loop",
             evidence=f"{_idled(position, stake_ns)}, around {facts.text(facts.op_at(row)['api'])}. "
             "A free also waits for the GPU.",
-            remedy="Allocate once before the loop and reuse the buffer, or use hipMallocAsync and "
-            "hipFreeAsync.",
+            remedy=Remedy(
+                "Allocate once before the loop and reuse the buffer, or use hipMallocAsync and hipFreeAsync.",
+                "PyTorch's cache should serve these. Take torch.cuda.empty_cache() out of the loop. If sizes "
+                "vary or memory is nearly full, set PYTORCH_ALLOC_CONF=expandable_segments:True.",
+            ),
             row=row,
         )
 
@@ -138,7 +156,11 @@ def setup_in_loop(facts: Facts) -> Iterator[Finding]:
                 stake_ns,
                 title=f"The steady loop keeps calling {call}",
                 evidence=f"{_idled(position, stake_ns)}, in runtime calls of which {call} took longest.",
-                remedy="Make streams, events and graphs once, and reuse them. A graph can be updated.",
+                remedy=Remedy(
+                    "Make streams, events and graphs once, and reuse them. A graph can be updated.",
+                    "Make each torch.cuda.Stream, Event and CUDAGraph once, and query the device outside the "
+                    "loop.",
+                ),
                 row=row,
             )
 
@@ -162,7 +184,7 @@ def host_work(facts: Facts) -> Iterator[Finding]:
     trace, end_ns = facts.trace, facts.work.start_ns[position]
     start_ns = end_ns - idle_ns
     for own in facts.by_call_site(trace.events.op[calls], idle_ns):
-        if len(own) >= REPEATED:
+        if len(own) >= facts.repeated:
             longest = own[idle_ns[own].argmax()]
             seen = host_activities(trace, sampled_time(trace, start_ns[own], end_ns[own], calls[own]))
             told = [f"{percent(each.total_ns / idle_ns[own].sum())} in {each.name}" for each in seen[:3]]
@@ -175,11 +197,15 @@ def host_work(facts: Facts) -> Iterator[Finding]:
                 f"{duration(idle_ns[longest])} at most, passed outside the runtime before a call of "
                 f"{facts.text(facts.op_at(calls[longest])['api'])}."
                 + (f" Samples put {'; '.join(told)}." if told else ""),
-                remedy="Queue the GPU's next work before the host starts on its own, or "
-                + (
-                    "move that code to a worker that runs ahead."
-                    if seen
-                    else "find the slow host code with a CPU profiler."
+                remedy=Remedy(
+                    "Queue the GPU's next work before the host starts on its own, or "
+                    + (
+                        "move that code to a worker that runs ahead."
+                        if seen
+                        else "find the slow host code with a CPU profiler."
+                    ),
+                    "If that is loading or preparing data, do it in a DataLoader with num_workers and "
+                    "pin_memory=True. Move other Python out of the step, or let torch.compile take it over.",
                 ),
                 origin=trace.ops[seen[0].op] if seen else None,
                 example=int(position[longest]),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.analysis.advice.facts import Facts, Finding, largest
+from hiptrace.analysis.advice.readers import Remedy
 from hiptrace.analysis.core.columns import SHAPE_COLUMNS, Floats, Ints, distinct, gather, ops_of, sum_by
 from hiptrace.analysis.core.distribution import distributions
 from hiptrace.analysis.core.naming import shape_label
@@ -30,6 +31,8 @@ _EASING = {
     "SGPRs": "Pass fewer arguments and keep fewer uniform values live.",
     "block size": "Use blocks of 128 to 256 threads.",
 }
+# A kernel of the user's that Python launches.
+_TRITON_EASING = "Give each program a smaller tile or fewer num_stages, and let triton.autotune choose."
 _EASING |= {"registers": _EASING["VGPRs"], "shared memory": _EASING["LDS"]}
 
 
@@ -55,7 +58,12 @@ def _by_kernel(facts: Facts, ops: Ints, stake_ns: NDArray[Any]) -> Iterator[tupl
     stake_ns = stake_ns * facts.op_weight[ops]
     for own in largest(facts.trace.ops["name"][ops] + 1, stake_ns):
         position = np.flatnonzero(facts.where(np.isin(np.arange(len(facts.trace.ops)), ops[own])))
-        yield int(ops[own[stake_ns[own].argmax()]]), position, stake_ns[own].sum()
+        worst = int(ops[own[stake_ns[own].argmax()]])
+        yield worst, position, stake_ns[own].sum() * facts.path_share(position)
+
+
+def _editable(facts: Facts, ops: Iterable[int]) -> Ints:
+    return np.array([op for op in ops if not facts.readers.is_vendors(facts.trace.ops[op])], np.int64)
 
 
 def _first_of(facts: Facts, op: int, position: Ints) -> int:
@@ -69,7 +77,7 @@ def spills(facts: Facts) -> Iterator[Finding]:
         for op, row in _resources(facts).items()
         if row.vgpr_spills > 0 or (row.vgpr_spills == NONE and row.scratch_bytes > 0)
     }
-    ops = np.array(list(spilling), np.int64)
+    ops = _editable(facts, spilling)
     for op, position, stake_ns in _by_kernel(facts, ops, facts.op_timed_ns[ops]):
         row = spilling[op]
         what = f"spills {count(row.vgpr_spills, 'VGPR')} to" if row.vgpr_spills > 0 else "keeps values in"
@@ -80,8 +88,11 @@ def spills(facts: Facts) -> Iterator[Finding]:
             title=f"{facts.text(row.name)} {what} scratch memory",
             evidence=f"Each thread has {count(row.vgprs, 'register')} and {size(row.scratch_bytes)} of "
             "scratch. The limit is the kernel's whole time.",
-            remedy="Declare the real block size with __launch_bounds__ so that the compiler may use more "
-            "registers, unroll less, or split the kernel.",
+            remedy=Remedy(
+                "Declare the real block size with __launch_bounds__ so that the compiler may use more "
+                "registers, unroll less, or split the kernel.",
+                _TRITON_EASING,
+            ),
             example=_first_of(facts, op, position),
             upper_bound=True,
         )
@@ -108,8 +119,8 @@ def low_occupancy(facts: Facts) -> Iterator[Finding]:
         # A grid that is resident all at once would gain nothing from more room.
         if found and 0 < found.share <= _LOW_OCCUPANCY and blocks > found.blocks_per_unit * units:
             low[op] = found
-    ops = np.array(list(low), np.int64)
-    unused = np.array([1 - each.share for each in low.values()])
+    ops = _editable(facts, low)
+    unused = np.array([1 - low[op].share for op in ops.tolist()])
     for op, position, stake_ns in _by_kernel(facts, ops, facts.op_timed_ns[ops] * unused):
         worst = low[op]
         yield facts.finding(
@@ -120,7 +131,7 @@ def low_occupancy(facts: Facts) -> Iterator[Finding]:
             evidence=f"At {shape_label(trace.ops[op])} a compute unit holds {worst.waves_per_unit} of its "
             f"{worst.max_waves_per_unit} waves, limited by {worst.limiter}. More help only if the kernel "
             "stalls on memory.",
-            remedy=_EASING[worst.limiter],
+            remedy=Remedy(_EASING[worst.limiter], _TRITON_EASING),
             example=_first_of(facts, op, position),
             upper_bound=True,
         )
@@ -143,8 +154,15 @@ def small_grids(facts: Facts) -> Iterator[Finding]:
             title=f"{facts.text(trace.ops['name'][op])} has too few blocks to fill the GPU",
             evidence=f"At {shape_label(trace.ops[op])} it uses at most {round(used[op] * units[op])} of "
             f"{units[op]} compute units, and ran for {duration(alone_ns[op])} with nothing beside it.",
-            remedy="Split the work into more blocks, batch several problems into one launch, or run them on "
-            "several streams.",
+            remedy=Remedy(
+                "Give the library larger or batched problems, or run several on streams of their own."
+                if facts.readers.is_vendors(trace.ops[op])
+                else "Split the work into more blocks, batch several problems into one launch, or run them "
+                "on several streams.",
+                "Give the operator more at once: a larger batch, or one call in place of a loop, as "
+                "torch.bmm is. "
+                'torch.compile(mode="max-autotune") may find a kernel that fits this size.',
+            ),
             example=_first_of(facts, op, position),
             upper_bound=True,
         )
@@ -182,7 +200,7 @@ def outliers(facts: Facts) -> Iterator[Finding]:
         yield facts.finding(
             "outliers",
             position[own],
-            int(excess_ns[own].sum()),
+            int(excess_ns[own].sum()) * facts.path_share(position[own]),
             title=f"Some launches of {facts.text(ops['name'][worst_op])} are far slower than the rest",
             evidence=f"{count(len(own), 'launch', 'launches')} took over {_OUTLIER_FACTOR} times the median "
             f"of {duration(median_ns[worst_op])} at {usual_shape}. The slowest took "

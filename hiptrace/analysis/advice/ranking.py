@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hiptrace.analysis.advice import concurrency, copies, host, kernels
-from hiptrace.analysis.advice.facts import Facts, Finding
+from hiptrace.analysis.advice import communication, concurrency, copies, host, kernels, pace
+from hiptrace.analysis.advice.facts import Facts, Finding, Place
+from hiptrace.analysis.advice.steady import Steady, steady_part
 from hiptrace.analysis.core.selection import EVERYTHING
 from hiptrace.analysis.idle.gaps import Idle, idle_by_cause, merged_idle
 from hiptrace.analysis.stats.gathering import stretches
 from hiptrace.analysis.stats.usage import is_complete
+from hiptrace.analysis.steps.gathering import Run, runs_in
+from hiptrace.analysis.steps.steps import StepFinder
 from hiptrace.trace.model import Progress, Trace, no_progress
-from hiptrace.trace.source import Source
+from hiptrace.trace.source import ALL_TIME, Source
 
 __all__ = ["Advice", "Finding", "advise"]
 
@@ -31,10 +34,13 @@ RULES = (
     kernels.small_grids,
     kernels.outliers,
     concurrency.null_stream,
-    concurrency.straggler,
+    pace.slow_steps,
+    pace.late_loading,
+    *communication.RULES,
 )
 LEAST_SHARE = 0.01
 LEAST_STAKE_NS = 50_000
+_CAUSES_OF_SLOW_STEPS = ("outliers", "late-loading", "straggler")
 
 
 @dataclass(frozen=True)
@@ -46,56 +52,98 @@ class Advice:
     """From first to last work, summed over the devices."""
     idle: list[Idle]
     findings: list[Finding]
+    set_apart_ns: int
+    """The set-up and warm-up, which all these figures leave out."""
 
 
-def advise(trace: Trace | Source, progress: Progress = no_progress) -> Advice:
-    """A trace too long for memory is judged stretch by stretch, and the stakes of one fault are added up."""
-    source = Source.of(trace)
+def advise(
+    trace: Trace | Source, progress: Progress = no_progress, *, step: str | None = None, whole: bool = False
+) -> Advice:
+    """Of the steady state, unless whole is set. step is an expression for the ranges that are steps.
+
+    A trace too long for memory is judged stretch by stretch, and the stakes of one fault are added up.
+    """
+    source, finder = Source.of(trace), StepFinder(step)
     parts: list[Advice] = []
     for stretch, piece in stretches(source, EVERYTHING, progress):
-        part = _advise(stretch, no_progress if piece else progress)
-        if piece:
-            part = replace(
-                part, findings=[replace(each, row=int(piece.ids[each.row])) for each in part.findings]
-            )
+        saw_start = not parts and not source.kept_from_ns
+        found = finder.find(stretch, saw_whole_run=saw_start and not piece)
+        runs = runs_in(found, ALL_TIME, saw_start=saw_start)
+        steady = steady_part(stretch, runs) if saw_start and not whole else Steady(stretch)
+        part = _advise(steady, runs, no_progress if piece else progress)
+        for rows in (steady.rows, piece and piece.ids):
+            if rows is not None:
+                part = replace(
+                    part, findings=[replace(each, row=int(rows[each.row])) for each in part.findings]
+                )
         parts.append(part)
+    finder.check_pattern()
     span_ns = sum(part.span_ns for part in parts)
-    findings = parts[0].findings if len(parts) == 1 else _added_up(parts, span_ns)
+    findings = _with_places(parts[0].findings if len(parts) == 1 else _added_up(parts, span_ns))
+    findings = [each for each in findings if each.is_fatal or _is_worth_telling(each, findings)]
     return Advice(
         modelled=parts[0].modelled,
         complete=all(part.complete for part in parts),
         span_ns=span_ns,
         idle=merged_idle(each for part in parts for each in part.idle),
-        findings=sorted(
-            (each for each in findings if each.share >= LEAST_SHARE and each.stake_ns >= LEAST_STAKE_NS),
-            key=lambda finding: -finding.stake_ns,
-        ),
+        findings=sorted(findings, key=lambda finding: (not finding.is_fatal, -finding.stake_ns)),
+        set_apart_ns=parts[0].set_apart_ns,
     )
 
 
-def _advise(trace: Trace, progress: Progress) -> Advice:
-    facts, findings = Facts(trace), list[Finding]()
-    for done, rule in enumerate(RULES if facts.work.devices else ()):
+def _advise(steady: Steady, runs: list[Run], progress: Progress) -> Advice:
+    trace = steady.trace
+    facts, findings = Facts(trace, runs, steady.earlier_ops), list[Finding]()
+    # A job may hang before any of its work has ended.
+    for done, rule in enumerate(RULES if facts.work.devices else [communication.hung_collective]):
         progress(0.5 + 0.5 * done / len(RULES))
         findings += rule(facts)
-    idle = idle_by_cause(*facts.gaps.values())
-    return Advice(trace.modelled, is_complete(trace), int(facts.span_ns.sum()), idle, findings)
+    idle, span_ns = idle_by_cause(*facts.gaps.values()), int(facts.span_ns.sum())
+    return Advice(trace.modelled, is_complete(trace), span_ns, idle, findings, steady.set_apart_ns)
+
+
+def _is_worth_telling(finding: Finding, findings: list[Finding]) -> bool:
+    if finding.rule == "slow-steps" and any(
+        each.rule in _CAUSES_OF_SLOW_STEPS and 2 * each.stake_ns >= finding.stake_ns for each in findings
+    ):
+        return False
+    return finding.share >= LEAST_SHARE and finding.stake_ns >= LEAST_STAKE_NS
+
+
+def _summed(findings: list[Finding]) -> Finding:
+    """The one with the most at stake, with the stakes of all."""
+    worst = max(findings, key=lambda each: each.stake_ns)
+    return replace(
+        worst, stake_ns=sum(each.stake_ns for each in findings), share=sum(each.share for each in findings)
+    )
+
+
+def _scaled(finding: Finding, factor: float) -> Finding:
+    return replace(finding, stake_ns=round(finding.stake_ns * factor), share=finding.share * factor)
+
+
+def _with_places(findings: list[Finding]) -> list[Finding]:
+    """One finding for each fault."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for each in sorted(findings, key=lambda each: -each.stake_ns):
+        alike.setdefault((each.rule, each.title), []).append(each)
+    found = []
+    for own in alike.values():
+        places = tuple(Place(each.site, each.callers, each.stake_ns, each.evidence) for each in own)
+        # A stake is for each GPU, and the places need not be on the same ones.
+        gpus = tuple(sorted({gpu for each in own for gpu in each.gpus}))
+        spread = [_scaled(each, len(each.gpus) / len(gpus) if gpus else 1) for each in own]
+        found.append(replace(_summed(spread), places=places, gpus=gpus))
+    return found
 
 
 def _added_up(parts: list[Advice], span_ns: int) -> list[Finding]:
-    alike: dict[tuple[str, str, str], list[tuple[Finding, int]]] = {}
+    alike: dict[tuple[str, str, str], list[Finding]] = {}
     for part in parts:
         for each in part.findings:
-            alike.setdefault((each.rule, each.title, each.site), []).append((each, part.span_ns))
-    found = []
-    for instances in alike.values():
-        worst = max((each for each, _ in instances), key=lambda each: each.stake_ns)
-        found.append(
-            replace(
-                worst,
-                stake_ns=sum(each.stake_ns for each, _ in instances),
-                share=sum(each.share * part_ns for each, part_ns in instances) / max(span_ns, 1),
-                evidence=f"In the worst of {len(parts):,} stretches of the trace: {worst.evidence}",
-            )
-        )
-    return found
+            weighted = replace(each, share=each.share * part.span_ns / max(span_ns, 1))
+            alike.setdefault((each.rule, each.title, each.site), []).append(weighted)
+    return [
+        replace(each, evidence=f"In the worst of {len(parts):,} stretches of the trace: {each.evidence}")
+        for each in map(_summed, alike.values())
+    ]

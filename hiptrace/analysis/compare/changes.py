@@ -8,8 +8,10 @@ from enum import StrEnum
 from hiptrace.analysis.compare.code import CodeChange, code_changes
 from hiptrace.analysis.compare.matching import match
 from hiptrace.analysis.compare.noise import mean_errors_ns
+from hiptrace.analysis.compare.pace import Pace, pace_change
 from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.stats.figures import KernelStats, labels
+from hiptrace.analysis.stats.gathering import with_ranges
 from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.analysis.stats.summary import Summary, summarise
 from hiptrace.trace.model import Trace
@@ -20,6 +22,8 @@ NOISE_FLOOR = 0.02
 NOISE_FLOOR_NS = 100
 GATED_SHARE = 0.01
 _FEWEST_LAUNCHES = 3
+_CLEARLY_CHANGED = 0.2
+"""So large a change is never called the same, however noisy the kernel."""
 
 
 class Verdict(StrEnum):
@@ -27,7 +31,7 @@ class Verdict(StrEnum):
     FASTER = "faster"
     SAME = "same"
     UNSURE = "unsure"
-    """It differs, but too few launches were timed to know the noise."""
+    """It differs, but too few launches were timed to know the noise, or the noise is larger still."""
     NEW = "new"
     GONE = "gone"
 
@@ -71,6 +75,8 @@ class Totals:
     complete: bool
     unfinished: list[str]
     """The work that was first in line on a stream, and had not ended."""
+    was_cut_off: bool
+    """The recording ended while its program went on, so unfinished work need not hang."""
     modelled: bool
     devices: list[str]
     notes: list[str]
@@ -87,9 +93,11 @@ class Comparison:
     by: str = "kernel"
     code: list[CodeChange] = field(default_factory=list)
     """Where that is a site, line, function or operator."""
+    pace: Pace | None = None
+    """None for a part of the work, as with --in."""
 
     def regressions(self, percent: float) -> list[str]:
-        """What grew by more than percent and than its noise: all kernel time, or a kernel of 1% or more.
+        """What grew by more than percent and than its noise: the pace, all kernel time, or a kernel of 1%.
 
         Work that hangs has no duration, and is a regression too.
         """
@@ -104,18 +112,27 @@ class Comparison:
         ]
         if before_ns and after_ns - before_ns > max(self.noise_ns, before_ns * percent / 100):
             found.insert(0, f"Total kernel time grew by {after_ns / before_ns - 1:.1%}")
-        if self.after.unfinished and not self.before.unfinished:
+        if (pace := self.pace) and pace.change > max(pace.noise, NOISE_FLOOR, percent / 100):
+            found.insert(0, f"The {'step' if pace.is_of_steps else 'elapsed time'} grew by {pace.change:.1%}")
+        if self.after.unfinished and not (self.after.was_cut_off and self.before.unfinished):
             found.insert(0, f"{self.after.unfinished[0]} never finished")
         return found
 
 
 def compare(
-    before: Trace | Source, after: Trace | Source, by: str = "kernel", under: str | None = None
+    before: Trace | Source,
+    after: Trace | Source,
+    by: str = "kernel",
+    under: str | None = None,
+    step: str | None = None,
 ) -> Comparison:
-    sources, selection = (Source.of(before), Source.of(after)), Selection(under=under)
-    summaries = summarise(sources[0], selection), summarise(sources[1], selection)
+    sources = Source.of(before), Source.of(after)
+    sides = [(source, with_ranges(source, Selection(under=under))) for source in sources]
+    summaries = summarise(*sides[0]), summarise(*sides[1])
     rows = summaries[0].kernels, summaries[1].kernels
-    reaches = [mean_errors_ns(*side, selection).tolist() for side in zip(sources, summaries, strict=True)]
+    reaches = [
+        mean_errors_ns(*side, summary).tolist() for side, summary in zip(sides, summaries, strict=True)
+    ]
     names = labels(rows[0]), labels(rows[1])
     changes, variance = [], 0.0
     for pair in match(*rows):
@@ -135,7 +152,8 @@ def compare(
             change = new.mean_ns / old.mean_ns - 1
             noise = max(NOISE_FLOOR, max(reach_ns, NOISE_FLOOR_NS) / old.mean_ns)
             if abs(change) <= noise:
-                verdict = Verdict.SAME
+                is_clear = abs(change) > max(_CLEARLY_CHANGED, NOISE_FLOOR_NS / old.mean_ns)
+                verdict = Verdict.UNSURE if is_clear else Verdict.SAME
             elif min(sum(row.timed for row in side) for side in members) >= _FEWEST_LAUNCHES:
                 verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
         delta_ns = (new.total_ns if new else 0) - (old.total_ns if old else 0)
@@ -143,8 +161,11 @@ def compare(
     totals = _totals(sources[0].catalog, summaries[0]), _totals(sources[1].catalog, summaries[1])
     noise_ns = round(max(variance**0.5, NOISE_FLOOR * totals[0].kernel_ns))
     changes.sort(key=lambda kernel: -abs(kernel.delta_ns))
-    code = [] if by == "kernel" else code_changes(*(group_stats(each, by, selection) for each in sources))
-    return Comparison(*totals, noise_ns, changes, by, code)
+    code = (
+        [] if by == "kernel" else code_changes(*(group_stats(source, by, chosen) for source, chosen in sides))
+    )
+    pace = pace_change(sources, summaries, step) if under is None else None
+    return Comparison(*totals, noise_ns, changes, by, code, pace)
 
 
 def _side(rows: list[KernelStats]) -> Side | None:
@@ -177,6 +198,7 @@ def _totals(trace: Trace, summary: Summary) -> Totals:
         span_ns=sum(device.span_ns for device in summary.devices),
         complete=summary.complete,
         unfinished=[each.name for each in summary.in_flight],
+        was_cut_off=bool(summary.triggers or summary.attached_late),
         modelled=summary.modelled,
         devices=sorted({device.name for device in trace.devices if device.name}),
         notes=summary.notes,

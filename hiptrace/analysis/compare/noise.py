@@ -27,7 +27,7 @@ from hiptrace.trace.source import Source
 _STRETCHES = 16
 
 
-def mean_errors_ns(source: Source, summary: Summary, selection: Selection) -> Floats:
+def mean_errors_ns(source: Source, selection: Selection, summary: Summary) -> Floats:
     """By the summary's name indexes, the 95% error of the mean duration.
 
     Launches close in time are slow together, so the error is judged between stretches of the run as well

@@ -20,6 +20,7 @@ from hiptrace.analysis.core.columns import (
 from hiptrace.analysis.core.intervals import Union, union
 from hiptrace.analysis.core.naming import name_of
 from hiptrace.analysis.core.stacks import ops_under
+from hiptrace.analysis.core.threads import calls_by_thread
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import LATEST_NS, Kind, Status, Trace
 
@@ -38,6 +39,8 @@ class Selection:
     """A regular expression, searched for in each of a kernel's names. It leaves out all but those kernels."""
     under: str | None = None
     """A regular expression. It leaves only the calls made under a frame, operator or range that has it."""
+    step: str | None = None
+    """A regular expression for the ranges that are steps. It leaves nothing out."""
     range_times: dict[int, Union] | None = field(default=None, compare=False)
     """By thread: those ranges, for a trace that is read in pieces, which may each lack them."""
 
@@ -97,7 +100,7 @@ class Selection:
         has_frame = events_of(trace, ops_under(trace, trace.ops, lambda site: search(str(site))))
         is_under: Mask = has_frame | has_frame[calls]
         range_times = self.times_in_ranges(trace) if self.range_times is None else self.range_times
-        for thread, part in split(trace.column("thread")[calls]).items() if range_times else ():
+        for thread, part in calls_by_thread(trace, calls).items() if range_times else ():
             if thread in range_times:
                 called_ns = events.call_start_ns[calls[part]]
                 is_under[part] |= range_times[thread].within(called_ns, called_ns + 1) > 0

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import (
     Ints,
+    Mask,
     chunks,
     distinct,
     gather,
@@ -20,17 +21,40 @@ from hiptrace.analysis.core.columns import (
     split,
 )
 from hiptrace.analysis.core.intervals import Union, union
-from hiptrace.analysis.core.selection import LATEST_NS
+from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.trace.model import HostMemory, Kind, Trace
 
 LAUNCH_LATENCY_NS = 20_000
 """Work that starts later than this after its call returned was held up on the GPU's side."""
-_LAUNCH_PACE_NS = 100_000
+LAUNCH_PACE_NS = 100_000
 """Host code between two launches that is shorter than this is the cost of launching, as in a framework."""
 _LOADING_LAUNCH_NS = 200_000
-_CLOCK_SLACK_NS = 2_000
+CLOCK_SLACK_NS = 2_000
+LONGEST_DISPATCH_NS = 1_000_000
+"""Queued work that takes longer than this to start was held by something that the trace does not show."""
 _WORKERS = 2
+_CALL_CAUSES = {
+    Cause.WAIT: (Kind.WAIT,),
+    Cause.BLOCKING_COPY: (),
+    Cause.ALLOCATION: (Kind.ALLOC, Kind.FREE),
+    Cause.CODE_LOADING: (Kind.LOAD,),
+    Cause.RUNTIME_CALL: (Kind.CALL, Kind.STREAM_WAIT),
+}
+
+
+def holding_ops(trace: Trace) -> Mask:
+    """Which ops are copies or fills that hold their thread."""
+    holds_host: Mask = trace.ops["blocking"] | (trace.ops["host_memory"] == HostMemory.PAGEABLE)
+    return ops_of(trace, Kind.COPY, Kind.FILL) & holds_host
+
+
+def call_causes(trace: Trace) -> NDArray[np.uint8]:
+    """By op: what time in its call is put down to."""
+    causes = np.where(holding_ops(trace), Cause.BLOCKING_COPY, Cause.LAUNCHING).astype(np.uint8)
+    for cause, kinds in _CALL_CAUSES.items():
+        causes[ops_of(trace, *kinds)] = cause
+    return causes
 
 
 @dataclass(frozen=True)
@@ -44,19 +68,11 @@ class _Calls:
 
 
 class Blame:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, earlier_ops: Mask | None = None) -> None:
         self._trace = trace
-        ops, is_call = trace.ops, host_call_ops(trace)
-        holds_host = ops["blocking"] | (ops["host_memory"] == HostMemory.PAGEABLE)
-        rows = {
-            Cause.WAIT: rows_of(trace, is_call & ops_of(trace, Kind.WAIT)),
-            Cause.BLOCKING_COPY: rows_of(trace, is_call & ops_of(trace, Kind.COPY, Kind.FILL) & holds_host),
-            Cause.ALLOCATION: rows_of(trace, is_call & ops_of(trace, Kind.ALLOC, Kind.FREE)),
-            Cause.CODE_LOADING: np.concatenate(
-                [rows_of(trace, is_call & ops_of(trace, Kind.LOAD)), _loading_launches(trace)]
-            ),
-            Cause.RUNTIME_CALL: rows_of(trace, is_call & ops_of(trace, Kind.CALL, Kind.STREAM_WAIT)),
-        }
+        causes, is_call = call_causes(trace), host_call_ops(trace)
+        rows = {cause: rows_of(trace, is_call & (causes == cause)) for cause in _CALL_CAUSES}
+        rows[Cause.CODE_LOADING] = np.append(rows[Cause.CODE_LOADING], loading_launches(trace, earlier_ops))
         self._calls = {
             cause: {thread: self._ordered(part) for thread, part in self._by_thread(each).items()}
             for cause, each in rows.items()
@@ -98,11 +114,11 @@ class Blame:
         host_end_ns = np.where(is_held, np.maximum(returned_ns, start_ns), end_ns)
         shares = {Cause.DISPATCH: end_ns - host_end_ns, Cause.HOST_WORK: np.zeros_like(start_ns)}
         launched_ns = np.clip(gather(self._trace.events.call_start_ns, blamed), start_ns, host_end_ns)
-        long = np.flatnonzero(launched_ns - start_ns > _LAUNCH_PACE_NS)
+        long = np.flatnonzero(launched_ns - start_ns > LAUNCH_PACE_NS)
         if len(long):
             first_ns, last_ns = start_ns[long], launched_ns[long]
             outside_ns = last_ns - first_ns - self._in_runtime[thread].within(first_ns, last_ns)
-            shares[Cause.HOST_WORK][long] = outside_ns * (outside_ns > _LAUNCH_PACE_NS)
+            shares[Cause.HOST_WORK][long] = outside_ns * (outside_ns > LAUNCH_PACE_NS)
         present = {cause: calls[thread] for cause, calls in self._calls.items() if thread in calls}
         for cause, calls in present.items():
             shares[cause] = calls.time.within(start_ns, host_end_ns)
@@ -111,9 +127,9 @@ class Blame:
         # If the GPU ran dry while the host was held in a call, starting it again is that call's cost too.
         for cause, calls in present.items():
             last = np.searchsorted(calls.start_ns, start_ns) - 1
-            ran_dry = (last >= 0) & (calls.end_ns[last] >= start_ns - _CLOCK_SLACK_NS)
+            ran_dry = (last >= 0) & (calls.end_ns[last] >= start_ns - CLOCK_SLACK_NS)
             # A launch-bound loop is full of short calls, and the GPU runs dry in whichever comes next.
-            least_ns = _LAUNCH_PACE_NS if cause == Cause.RUNTIME_CALL else _CLOCK_SLACK_NS
+            least_ns = LAUNCH_PACE_NS if cause == Cause.RUNTIME_CALL else CLOCK_SLACK_NS
             ran_dry &= calls.end_ns[last] - calls.start_ns[last] > least_ns
             shares[cause] += launching_ns * ran_dry
             launching_ns *= ~ran_dry
@@ -124,7 +140,9 @@ class Blame:
             most_ns = np.maximum(most_ns, share_ns)
         for cause, calls in present.items():
             own = np.flatnonzero(causes == cause.value)
-            last = np.searchsorted(calls.start_ns, host_end_ns[own]) - 1
+            # The next wait can begin before the launched work does, and is not what held that back.
+            called_ns = np.minimum(self._trace.events.call_start_ns[blamed[own]], host_end_ns[own])
+            last = np.maximum(np.searchsorted(calls.start_ns, called_ns, "right") - 1, 0)
             if cause == Cause.RUNTIME_CALL and len(own):
                 last = _longest(
                     calls, np.maximum(np.searchsorted(calls.start_ns, start_ns[own]) - 1, 0), last
@@ -143,8 +161,11 @@ def _longest(calls: _Calls, first: Ints, last: Ints) -> Ints:
     return np.maximum.reduceat(np.where(is_longest, places, places.min()), bounds)
 
 
-def _loading_launches(trace: Trace) -> Ints:
-    """A kernel's code is loaded by its first launch on a device, which then takes long."""
+def loading_launches(trace: Trace, earlier_ops: Mask | None = None) -> Ints:
+    """A kernel's code is loaded by its first launch on a device, which then takes long.
+
+    Where the trace is a later part of one, earlier_ops are those that had been used before it.
+    """
     events, ops = trace.events, trace.ops
     is_launch = ops_of(trace, Kind.KERNEL) & host_call_ops(trace)
     rows = np.flatnonzero(events.call_end_ns - events.call_start_ns > _LOADING_LAUNCH_NS)
@@ -155,6 +176,8 @@ def _loading_launches(trace: Trace) -> Ints:
     first_ns = np.full(len(firsts), LATEST_NS)
     for part in chunks(len(events)):
         np.minimum.at(first_ns, kernel[events.op[part]], events.call_start_ns[part])
+    if earlier_ops is not None:
+        first_ns[kernel[earlier_ops]] = EARLIEST_NS
     own_kernel = gather(kernel, events.op[rows])
     is_first = events.call_start_ns[rows] == first_ns[own_kernel]
     return np.compress(is_first, rows)

@@ -16,6 +16,7 @@ class Cause(IntEnum):
     NO_CALL = 9
     RUNTIME_CALL = 10
     HOST_FUNCTION = 11
+    UNEXPLAINED = 12
 
     @property
     def label(self) -> str:
@@ -41,8 +42,9 @@ _TEXTS = {
     Cause.OTHER_STREAM: ("another stream", "The next work was queued, but held for another stream."),
     Cause.DISPATCH: (
         "dispatch latency",
-        "The next work was queued, and the GPU had yet to start it. Timing markers add to this.",
+        "The next work was queued, and the GPU had yet to start it.",
     ),
     Cause.UNSEEN: ("untimed or unrecorded", "Work may have run here that was not timed or not recorded."),
-    Cause.NO_CALL: ("unknown", "The trace does not have the call that launched the next work."),
+    Cause.NO_CALL: ("unknown launch", "The trace does not have the call that launched the next work."),
+    Cause.UNEXPLAINED: ("unknown", "The next work was queued long before, and nothing in the trace held it."),
 }

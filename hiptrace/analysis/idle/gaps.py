@@ -22,7 +22,7 @@ from hiptrace.analysis.core.columns import (
 from hiptrace.analysis.core.intervals import union
 from hiptrace.analysis.core.schedule import Schedule, schedule_of
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection
-from hiptrace.analysis.idle.blame import Blame
+from hiptrace.analysis.idle.blame import LONGEST_DISPATCH_NS, Blame
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.analysis.idle.samples import (
     HostActivity,
@@ -80,8 +80,8 @@ def find_gaps(trace: Trace) -> dict[int, Gaps]:
     return gaps_in(trace, schedule_of(trace))
 
 
-def gaps_in(trace: Trace, schedule: Schedule) -> dict[int, Gaps]:
-    blame, found = Blame(trace), {}
+def gaps_in(trace: Trace, schedule: Schedule, earlier_ops: Mask | None = None) -> dict[int, Gaps]:
+    blame, found = Blame(trace, earlier_ops), {}
     unseen = _by_device(trace, np.flatnonzero(unseen_work(trace)))
     stream_waits = _by_device(trace, rows_of(trace, ops_of(trace, Kind.STREAM_WAIT), Status.DONE))
     host_functions = _by_device(trace, rows_of(trace, host_function_ops(trace), Status.DONE))
@@ -109,6 +109,8 @@ def gaps_in(trace: Trace, schedule: Schedule) -> dict[int, Gaps]:
         gaps.cause[held[follows]] = Cause.OTHER_STREAM
         if device in host_functions:
             _blame_host_functions(trace, gaps, host_functions[device])
+        held = held[gaps.cause[held] == Cause.DISPATCH.value]
+        gaps.cause[held[end_ns[held] - start_ns[held] > LONGEST_DISPATCH_NS]] = Cause.UNEXPLAINED
         gaps.cause[_may_be_busy(trace, device, gaps, unseen.get(device), schedule.row[part])] = Cause.UNSEEN
     return found
 

@@ -64,11 +64,18 @@ def totals_of(
     return trace.catalog, replace(part, gpus=gpus, memory=whole.memory)
 
 
+def since_launches(source: Source, selection: Selection) -> Selection:
+    """Work in a window can have been launched long before it, in a range that has ended since."""
+    # A segment with unfinished events overlaps every later window, which would then read all the trace.
+    starts_ns = [each.start_ns for each in source.places(selection.window) if each.end_ns < LATEST_NS]
+    return replace(selection, from_ns=min([selection.window[0], *starts_ns]))
+
+
 def with_ranges(source: Source, selection: Selection) -> Selection:
     """A range is stored where it ends, so the pieces before that must be told of it."""
-    if selection.under is None or not is_long(source):
+    if selection.under is None or selection.range_times is not None or not is_long(source):
         return selection
-    pieces = source.pieces(source.places(source.widened(selection.window)))
+    pieces = source.pieces(source.places(source.widened(since_launches(source, selection).window)))
     ranges = Piece.join([each[selection.range_ops(source.catalog)[each.events.op]] for each in pieces])
     return replace(selection, range_times=selection.times_in_ranges(ranges.as_trace(source.catalog)))
 
@@ -98,12 +105,23 @@ def load_around(source: Source, selection: Selection, progress: Progress) -> Tra
     return source.load(source.widened(selection.window) if is_long(source) else EVERYTHING.window, progress)
 
 
+def _last_work(catalog: Trace, piece: Piece) -> Piece:
+    """On each GPU, so that no gap is lost between two stretches."""
+    gpu, end_ns = catalog.gpu_of_ops()[piece.events.op] + 1, piece.events.gpu_end_ns
+    last_ns = np.zeros(len(catalog.devices) + 1, np.int64)
+    np.maximum.at(last_ns, gpu, end_ns)
+    return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.status == Status.TIMED))]
+
+
 def stretches(
-    source: Source, selection: Selection, progress: Progress
+    source: Source,
+    selection: Selection,
+    progress: Progress,
+    carried: Callable[[Trace, Piece], Piece] = _last_work,
 ) -> Iterator[tuple[Trace, Piece | None]]:
     """The trace as one or, if it is too long for that, as several in order of time, each with its ids.
 
-    Each begins with the last work that the one before had on each GPU, so that no gap is lost between them.
+    Each begins with what is carried over from the one before.
     """
     if not source.members or source.event_count(selection.window) <= LOADED_EVENTS:
         yield load_around(source, selection, progress), None
@@ -114,15 +132,8 @@ def stretches(
         held.append(piece)
         if sum(map(len, held)) >= STRETCH_EVENTS or done == len(places):
             joined = Piece.join(held)
-            held = [_last_work(source.catalog, joined)]
             yield joined.as_trace(source.catalog), joined
-
-
-def _last_work(catalog: Trace, piece: Piece) -> Piece:
-    gpu, end_ns = catalog.gpu_of_ops()[piece.events.op] + 1, piece.events.gpu_end_ns
-    last_ns = np.zeros(len(catalog.devices) + 1, np.int64)
-    np.maximum.at(last_ns, gpu, end_ns)
-    return piece[np.flatnonzero((end_ns == last_ns[gpu]) & (piece.events.status == Status.TIMED))]
+            held = [carried(source.catalog, joined)]
 
 
 def _shares_a_gpu(source: Source) -> bool:

@@ -25,8 +25,8 @@ from hiptrace.analysis.stats.gathering import is_long, tally_of, totals_of
 from hiptrace.analysis.stats.occupancy import occupancy_of_op
 from hiptrace.analysis.stats.ranges import RangeStats, range_stats
 from hiptrace.analysis.stats.tally import Tally
+from hiptrace.symbols.classes import CLASSES, class_of
 from hiptrace.trace.catalog import Catalog, Resources
-from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Kind, Progress, Trace, no_progress
 from hiptrace.trace.source import Source
 
@@ -50,6 +50,16 @@ def _owner_table(
         Stats(name=label(catalog, index), **fields)
         for index, fields in zip(table.examples[column].tolist(), records(table.columns), strict=True)
     ]
+
+
+def _class_table(catalog: Trace, tally: Tally) -> list[Stats]:
+    def class_at(name: int) -> str:
+        return class_of(naming.name_of(catalog, name).full)
+
+    numbers = [CLASSES.index(class_at(name)) for name in tally.keys["name"].tolist()]
+    examples, columns, _ = tally.by(np.array(numbers, np.int64))
+    pairs = zip(examples["name"].tolist(), records(columns), strict=True)
+    return [Stats(name=class_at(name), **fields) for name, fields in pairs]
 
 
 def _tally_shapes(trace: Trace, selection: Selection) -> Tally:
@@ -93,8 +103,13 @@ def _by_owner(column: str, label: Callable[[Catalog, int], str]) -> _Grouping:
     return _Grouping(partial(_tally_work, column), partial(_owner_table, column, label))
 
 
+def _tally_kernels(trace: Trace, selection: Selection) -> Tally:
+    return tally_kernels(trace, selection.mask(trace))
+
+
 _GROUPINGS = {
-    "kernel": _Grouping(lambda trace, selection: tally_kernels(trace, selection.mask(trace)), kernel_table),
+    "kernel": _Grouping(_tally_kernels, kernel_table),
+    "class": _Grouping(_tally_kernels, _class_table),
     "call": _Grouping(_tally_calls, call_table),
     "copy": _Grouping(lambda trace, selection: tally_copies(trace, selection.mask(trace)), copy_table),
     "site": _Grouping(code.tally_stacks, code.site_table),
@@ -137,14 +152,12 @@ def grouped(
     trace: Trace | Source, by: str, selection: Selection, progress: Progress = no_progress
 ) -> Grouped:
     """The largest first. Times are on the host for "call", and on the GPU for the rest."""
-    if by != "range" and by not in _GROUPINGS:
-        raise HiptraceError(f"Cannot group by {by!r}. Choose from {', '.join([*_GROUPINGS, 'range'])}.")
     source = Source.of(trace)
     if by == "range":
         return Grouped(range_stats(source, selection, progress), 0, source.catalog)
-    if by in ("kernel", "copy") and selection == EVERYTHING and is_long(source):
+    if by in ("kernel", "class", "copy") and selection == EVERYTHING and is_long(source):
         catalog, totals = totals_of(source, selection, progress)
-        tally = totals.kernels if by == "kernel" else totals.copies
+        tally = totals.copies if by == "copy" else totals.kernels
     else:
         catalog, tally = tally_of(source, selection, _GROUPINGS[by].tally, progress)
     return Grouped(_GROUPINGS[by].table(catalog, tally), tally.durations.error, catalog)

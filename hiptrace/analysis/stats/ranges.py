@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from hiptrace.analysis.core.distribution import distributions, lengths
 from hiptrace.analysis.core.moments import Moments
 from hiptrace.analysis.core.sampling import Sample
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection, overlaps
+from hiptrace.analysis.core.threads import calls_by_thread
 from hiptrace.analysis.stats import gathering
 from hiptrace.analysis.stats.figures import Stats, records
 from hiptrace.analysis.stats.tally import Tally, figures
@@ -45,6 +46,11 @@ class RangeStats(Stats):
 
     launches: int
     host_ns: int
+    wall_median_ns: int | None
+    wall_p90_ns: int | None
+    wall_p99_ns: int | None
+    wall_max_ns: int | None
+    """Of the time from an instance's start to its end on the host. One that is still open has none."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ def project_ranges(trace: Trace, mask: Mask | None = None) -> Projection:
     sample = None
     if is_sampled_out.any():
         sample = Sample.of(trace, np.flatnonzero(chosen & (trace.events.status == Status.TIMED.value)))
-    launched_by = split(gather(thread, events.op[calls]))
+    launched_by = calls_by_thread(trace, calls)
     for index, own in split(thread[events.op[row]]).items():
         if index not in launched_by:
             continue
@@ -131,18 +137,11 @@ def _outermost(trace: Trace, ranges: Projection) -> Mask:
     return is_outermost
 
 
-def _since_launches(source: Source, selection: Selection) -> Selection:
-    """Work in a window can have been launched long before it, in a range that has ended since."""
-    # A segment with unfinished events overlaps every later window, which would then read all the trace.
-    starts_ns = [each.start_ns for each in source.places(selection.window) if each.end_ns < LATEST_NS]
-    return replace(selection, from_ns=min([selection.window[0], *starts_ns]))
-
-
 def range_stats(source: Source, selection: Selection, progress: Progress) -> list[RangeStats]:
     if source.event_count(selection.window) > gathering.LOADED_EVENTS and source.members:
         selection = gathering.with_ranges(source, selection)
         return _table(*_projected_by_piece(source, selection, progress), selection)
-    trace = gathering.load_around(source, _since_launches(source, selection), progress)
+    trace = gathering.load_around(source, gathering.since_launches(source, selection), progress)
     mask = selection.mask(trace)
     return _table(
         trace, project_ranges(trace, mask), Tally.of_work(trace, mask & gpu_work(trace), ()), selection
@@ -154,7 +153,7 @@ def _projected_by_piece(
 ) -> tuple[Trace, Projection, Tally]:
     """Holds all the ranges, and the work of one segment at a time. The ranges' GPU intervals are left out."""
     catalog = source.catalog
-    places = source.places(source.widened(_since_launches(source, selection).window))
+    places = source.places(source.widened(gathering.since_launches(source, selection).window))
     ranges = Piece.join(
         [
             piece[ops_of(catalog, Kind.RANGE)[piece.events.op]]
@@ -196,6 +195,11 @@ def _table(trace: Trace, ranges: Projection, all_work: Tally, selection: Selecti
     columns["launches"] = sum_by(name, ranges.launches[kept], name_count)[used].tolist()
     host_ns = lengths(start_ns, events.call_end_ns[ranges.row])[kept]
     columns["host_ns"] = sum_by(name, host_ns, name_count)[used].tolist()
+    has_ended = ranges.call_end_ns[kept] != LATEST_NS
+    walls = distributions(name[has_ended], host_ns[has_ended], name_count)
+    for label, percentile in (("median", 50), ("p90", 90), ("p99", 99), ("max", 100)):
+        pairs = zip(walls.percentile(percentile)[used].tolist(), walls.count[used].tolist(), strict=True)
+        columns[f"wall_{label}_ns"] = [wall_ns if ended else None for wall_ns, ended in pairs]
     return [
         RangeStats(name=naming.name_of(trace, index - 1).short, **fields)
         for index, fields in zip(used.tolist(), records(columns), strict=True)

@@ -95,6 +95,38 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Step:
+    name: str
+    start_ns: int
+    end_ns: int
+    launches: int
+    wall_ns: int
+    """The sum of the rest."""
+    compute_ns: int
+    exposed_communication_ns: int
+    copy_ns: int
+    idle_ns: int
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    count: int
+    is_partial: bool
+    """The trace is long, and these are only its last steps."""
+    by_repetition: bool
+    """False where ranges mark the steps."""
+    process: str
+    """Whose they are, where several have steps."""
+    warm_up: int
+    warm_up_ns: int
+    usual: Step
+    slowest: Step
+    """Both are of the steps after the warm-up."""
+    differences: list[str]
+    """What made the slowest slower."""
+
+
+@dataclass(frozen=True)
 class Summary:
     modelled: bool
     kernels: list[KernelStats]
@@ -124,6 +156,7 @@ class Summary:
     triggers: list[Trigger]
     """What set off this snapshot."""
     notes: list[str]
+    steps: StepSummary | None = None
 
 
 def summarise(

@@ -17,6 +17,7 @@ from hiptrace.gui.panels.table import Column, RecordTable, figure, words
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import duration
 from hiptrace.gui.viewport import Span
+from hiptrace.report.findings import place_text
 
 _GAP_SHARE_OF_VIEW = 0.4
 
@@ -44,6 +45,7 @@ def describe_finding(finding: Finding) -> Description:
         Field("Remedy", finding.remedy, is_long=True),
         *([Field("Source", finding.site, is_long=True, is_copyable=True)] if finding.site else []),
         *([Field("Callers", finding.callers, is_long=True, is_copyable=True)] if finding.callers else []),
+        *(Field("Also", place_text(each), is_long=True, is_copyable=True) for each in finding.places[1:]),
         Field("Example", "the selected slice: show its details", is_long=True, row=finding.row),
     ]
     return Description(finding.title, "", 0, fields)

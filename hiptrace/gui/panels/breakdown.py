@@ -10,7 +10,6 @@ from PySide6.QtWidgets import QComboBox, QHBoxLayout
 
 from hiptrace.analysis.core import units
 from hiptrace.analysis.stats.figures import Stats
-from hiptrace.analysis.stats.groups import group_stats
 from hiptrace.gui.jobs import Jobs
 from hiptrace.gui.panels.kernels import STATS_COLUMNS
 from hiptrace.gui.panels.panel import Panel, Work
@@ -18,6 +17,7 @@ from hiptrace.gui.panels.table import Column, RecordTable, figure, words
 from hiptrace.gui.state import ViewState
 from hiptrace.gui.text import duration, label
 from hiptrace.report.groupings import GROUPINGS
+from hiptrace.report.tables import grouped
 
 # Kernels have a panel of their own.
 _GROUPINGS = {by: grouping for by, grouping in GROUPINGS.items() if by != "kernel"}
@@ -25,7 +25,7 @@ _GROUPINGS = {by: grouping for by, grouping in GROUPINGS.items() if by != "kerne
 
 def _columns(by: str) -> tuple[Column, ...]:
     grouping = _GROUPINGS[by]
-    names = [words(grouping.title, lambda row: row.name)]
+    names = [words(grouping.title, grouping.label)]
     if by == "shape":
         names = [words("Kernel", lambda row: row.name), words(grouping.title, lambda row: row.shape, 24)]
     # The first two are kept in a narrow window, at the cost of the spread, unless two names need the room.
@@ -42,7 +42,8 @@ def _columns(by: str) -> tuple[Column, ...]:
     spread = (
         replace(column, optional=column.optional + 2) if own else column for column in STATS_COLUMNS[3:]
     )
-    return (*names, *STATS_COLUMNS[:3], *own, *(spread if grouping.has_percentiles else ()))
+    totals = STATS_COLUMNS[:3] if grouping.has_totals else ()
+    return (*names, *totals, *own, *(spread if grouping.has_percentiles else ()))
 
 
 _COLUMNS = {by: _columns(by) for by in _GROUPINGS}
@@ -56,7 +57,7 @@ class BreakdownPanel(Panel):
         super().__init__(state, jobs)
         self._by = next(iter(_GROUPINGS))
         self._whose = label(role="muted")
-        self.table = RecordTable(lambda row: (row.name, getattr(row, "shape", "")))
+        self.table = RecordTable(lambda row: _GROUPINGS[self._by].label(row))
         self.table.chosen.connect(self._choose)
         self.choice = QComboBox()
         self.choice.setAccessibleName("Group by")
@@ -83,7 +84,7 @@ class BreakdownPanel(Panel):
 
     def _work(self) -> Work:
         by = self._by
-        return lambda trace, selection, progress: group_stats(trace, by, selection)
+        return lambda trace, selection, progress: grouped(trace, by, selection, progress).rows
 
     def _present(self, result: Sequence[Stats]) -> None:
         grouping = _GROUPINGS[self._by]

@@ -8,7 +8,7 @@ from hiptrace.analysis.core import units
 from hiptrace.analysis.stats.summary import Summary
 from hiptrace.gui.describe import Description, Field
 from hiptrace.gui.text import duration
-from hiptrace.report import caveats
+from hiptrace.report import caveats, steps
 
 _MOST_LISTED = 16
 
@@ -82,6 +82,9 @@ def _lines(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "GPU", f"{device.label} ({details}): {split}" if details else f"{device.label}: {split}"
     if len(summary.devices) > _MOST_LISTED:
         yield "", f"and {len(summary.devices) - _MOST_LISTED} more"
+    for text in steps.summary_lines(summary.steps, duration) if summary.steps else ():
+        label, _, rest = text.strip().partition(": ")
+        yield ("", text.strip()) if text.startswith("    ") else (label, rest)
     if graphs := summary.graphs:
         yield "Graphs", caveats.graph_time(graphs)
     for copy in summary.copies:

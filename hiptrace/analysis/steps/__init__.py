@@ -1,0 +1,1 @@
+"""The iterations of a program, and what bounds them."""

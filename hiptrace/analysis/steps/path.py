@@ -1,0 +1,166 @@
+"""The critical path: the chain of work, waits and host code that decides when the work ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.analysis.core.columns import Ints, gather, host_call_ops, host_function_ops, rows_of, split
+from hiptrace.analysis.core.intervals import Union, union
+from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
+from hiptrace.analysis.core.threads import served_threads
+from hiptrace.analysis.idle.blame import LAUNCH_PACE_NS, LONGEST_DISPATCH_NS, call_causes
+from hiptrace.analysis.idle.causes import Cause
+from hiptrace.analysis.idle.samples import sampled_time
+from hiptrace.analysis.ranks.exchanges import exchanges_of
+from hiptrace.analysis.ranks.matching import waits_of
+from hiptrace.analysis.stats.usage import is_complete
+from hiptrace.analysis.steps.dependencies import Dependencies
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.model import Trace
+
+WORK = 255
+"""In place of a Cause: the row's own work ran."""
+
+
+class Part(NamedTuple):
+    """Stretches of the path. Each has the event that it is put down to."""
+
+    row: Ints
+    cause: NDArray[Any]
+    length_ns: Ints
+
+
+def time_on_paths(trace: Trace) -> Ints:
+    """By row: how long its work is on the path of its process."""
+    graph, on_path_ns = Dependencies(trace), np.zeros(len(trace.events), np.int64)
+    for part in graph.processes.values():
+        nodes = _walk(graph, part.stop - 1, EARLIEST_NS, {})
+        on_path_ns[graph.row[nodes]] = graph.end_ns[nodes] - _begun_ns(graph, nodes)
+    return on_path_ns
+
+
+def critical_path(trace: Trace, from_ns: int, to_ns: int) -> list[Part]:
+    """Clipped to the window. At a collective it goes over to the rank that came last."""
+    graph = Dependencies(trace)
+    if not len(graph.row):
+        return []
+    ends_later = graph.end_ns >= to_ns
+    last = (
+        np.where(ends_later, graph.end_ns, LATEST_NS).argmin() if ends_later.any() else graph.end_ns.argmax()
+    )
+    nodes = _walk(graph, int(last), from_ns, _last_comers(graph))
+    before, call = graph.before[nodes], graph.call[nodes]
+    start_ns, events = _begun_ns(graph, nodes), trace.events
+    free_ns = np.where(before == NONE, EARLIEST_NS, graph.end_ns[before])
+
+    def stretch(rows: Ints, cause: Any, begin_ns: Ints, end_ns: Ints) -> Part:
+        length_ns = (end_ns.clip(from_ns, to_ns) - begin_ns.clip(from_ns, to_ns)).clip(min=0)
+        return Part(rows, np.broadcast_to(cause, len(rows)), length_ns)
+
+    ready_ns = np.minimum(np.maximum(free_ns, graph.launched_ns[nodes]), start_ns)
+    ready_ns = np.where(ready_ns == EARLIEST_NS, start_ns if from_ns == EARLIEST_NS else from_ns, ready_ns)
+    delay = np.where(start_ns - ready_ns > LONGEST_DISPATCH_NS, Cause.UNEXPLAINED, Cause.DISPATCH)
+    delay[(before == NONE) & ~graph.waits_for_host[nodes]] = Cause.NO_CALL
+    if not is_complete(trace):
+        delay[:] = Cause.UNSEEN
+    parts = [
+        stretch(graph.row[nodes], WORK, start_ns, graph.end_ns[nodes]),
+        stretch(graph.row[nodes], delay, ready_ns, start_ns),
+    ]
+
+    on_host = np.flatnonzero(graph.waits_for_host[nodes])
+    begin_ns, end_ns, calls = free_ns[on_host], ready_ns[on_host], call[on_host]
+    if graph.end_ns[last] < to_ns < LATEST_NS:
+        tail = (graph.end_ns[last], to_ns, graph.call[last])
+        begin_ns, end_ns, calls = map(np.append, (begin_ns, end_ns, calls), tail)
+    if from_ns == EARLIEST_NS:
+        first_ns = int(
+            events.call_start_ns[graph.call[graph.launched_ns != EARLIEST_NS]].min(initial=LATEST_NS)
+        )
+        begin_ns = np.maximum(begin_ns, first_ns)
+    return [*parts, *_host_parts(trace, calls, begin_ns.clip(from_ns, to_ns), end_ns.clip(from_ns, to_ns))]
+
+
+def _last_comers(graph: Dependencies) -> dict[int, int]:
+    """For the node of a collective that waited for another rank, that rank's node."""
+    if len(graph.processes) < 2 and len(graph.trace.devices) < 2:
+        return {}
+    exchanges = exchanges_of(graph.trace)
+    waits = waits_of(graph.trace, exchanges)
+    waited = np.flatnonzero(waits.waiting_ns > 0)
+    own, last = (graph.node_of_row[exchanges.row[each]].tolist() for each in (waited, waits.last[waited]))
+    return dict(zip(own, last, strict=True))
+
+
+def _walk(graph: Dependencies, node: int, from_ns: int, last_comers: dict[int, int]) -> Ints:
+    """The path's nodes, from this one back. Each hop is taken once, so no error of a clock makes a circle."""
+    # Most nodes follow the one just before, and a run of those is taken at once.
+    nodes = np.arange(len(graph.row))
+    breaks = (graph.before != nodes - 1) | (graph.before == NONE)
+    breaks[list(last_comers)] = True
+    run_start = memoryview(np.maximum.accumulate(nodes * breaks))
+    before, end_ns, runs = memoryview(graph.before), memoryview(graph.end_ns), list[int]()
+    while node != NONE and end_ns[node] > from_ns:
+        first = run_start[node]
+        if first in last_comers:
+            runs += first + 1, node + 1
+            node = last_comers.pop(first)
+        else:
+            runs += first, node + 1
+            node = before[first]
+    firsts, ends = np.array(runs, np.int64).reshape(-1, 2).T
+    counts = ends - firsts
+    path: Ints = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
+    return path
+
+
+def _begun_ns(graph: Dependencies, nodes: Ints) -> Ints:
+    """Work that overlaps what it follows is on the path only from the end of that."""
+    before = graph.before[nodes]
+    begun_ns: Ints = np.maximum(
+        graph.start_ns[nodes], np.where(before == NONE, EARLIEST_NS, graph.end_ns[before])
+    )
+    return begun_ns
+
+
+def _host_parts(trace: Trace, launches: Ints, begin_ns: Ints, end_ns: Ints) -> Iterator[Part]:
+    """Each stretch is on the thread of a launch. Host code is put down to the call that follows it."""
+    if not len(launches):
+        return
+    rows = rows_of(trace, host_call_ops(trace) & ~host_function_ops(trace))
+    thread = served_threads(trace, rows)
+    calls_of, causes = split(thread), call_causes(trace)
+    is_known = trace.ops["thread"][trace.events.op[launches]] != NONE
+    own_thread = np.full(len(launches), NONE)
+    own_thread[is_known] = thread[np.searchsorted(rows, launches[is_known])]
+    for index, part in split(own_thread).items():
+        times = union(begin_ns[part], end_ns[part])
+        if index == NONE:
+            yield Part(launches[part][:1], np.array([Cause.NO_CALL]), np.array([times.total_ns]))
+        else:
+            yield from _thread_parts(trace, rows[calls_of[index]], causes, times)
+
+
+def _thread_parts(trace: Trace, calls: Ints, causes: NDArray[Any], times: Union) -> Iterator[Part]:
+    events = trace.events
+    calls = calls[np.argsort(gather(events.call_start_ns, calls), kind="stable")]
+    returned_ns = np.maximum.accumulate(gather(events.call_end_ns, calls))
+    free_ns = np.append(EARLIEST_NS, returned_ns)
+    called_ns = np.maximum(gather(events.call_start_ns, calls), free_ns[:-1])
+    yield Part(calls, gather(causes, gather(events.op, calls)), times.within(called_ns, returned_ns))
+
+    # The time after the last call counts with that call.
+    calls, called_ns = np.append(calls, calls[-1]), np.append(called_ns, LATEST_NS)
+    between_ns = times.within(free_ns, called_ns)
+    long = np.flatnonzero(between_ns > LAUNCH_PACE_NS)
+    end_ns = np.minimum(called_ns[long], times.end_ns[-1])
+    sampled = sampled_time(trace, end_ns - between_ns[long], end_ns, calls[long])
+    yield Part(sampled.row, np.full(len(sampled.row), Cause.HOST_WORK), sampled.length_ns)
+    np.subtract.at(between_ns, long[sampled.gap], sampled.length_ns)
+    cause = np.full(len(calls), Cause.LAUNCHING, np.uint8)
+    cause[long] = Cause.HOST_WORK
+    yield Part(calls, cause, between_ns)

@@ -1,0 +1,256 @@
+"""Cuts each process's work into steps, by its ranges or by its repetition, and splits each step's time."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hiptrace.analysis.core.columns import (
+    Ints,
+    Mask,
+    communication_ops,
+    gather,
+    gpu_work,
+    ops_of,
+    pick,
+    rows_of,
+    split,
+    sum_by,
+)
+from hiptrace.analysis.core.distribution import lengths
+from hiptrace.analysis.core.intervals import union
+from hiptrace.analysis.core.sampling import Sample
+from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection
+from hiptrace.analysis.steps.launches import ProcessLaunches
+from hiptrace.analysis.steps.repetition import Anchor, find_iterations
+from hiptrace.trace.catalog import NONE
+from hiptrace.trace.errors import HiptraceError
+from hiptrace.trace.model import Kind, Status, Trace
+
+STEP_RANGES = (
+    r"^ProfilerStep#\d+$",
+    r"(?i)^(train(ing)?[ _]?)?(step|iter|iteration)[ _#:=-]*\d*$",
+    r"^execute_(model$|\d+_context)",
+)
+"""The first of these that a process has marks its steps. The last is vLLM's."""
+_WARM_UP_FACTOR = 1.25
+_SPREADS = 5
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One process's. Each column has an entry for each step, in order."""
+
+    process: int
+    name: Ints
+    """Of its range, or NONE for a step that was found by repetition."""
+    called_ns: Ints
+    returned_ns: Ints
+    """The host launched the step's work between these."""
+    start_ns: Ints
+    end_ns: Ints
+    """From when the host and the GPU had both left what came before, to when both had finished the step."""
+    launches: Ints
+    work_count: Ints
+    timed: Ints
+    work_ns: Ints
+    error_ns: Ints
+    """Where work_ns is estimated from a sample, its 95% error."""
+    compute_ns: Ints
+    exposed_communication_ns: Ints
+    copy_ns: Ints
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def __getitem__(self, chosen: Mask | slice) -> Steps:
+        return Steps(self.process, *(column[chosen] for column in self._columns()))
+
+    def __add__(self, later: Steps) -> Steps:
+        pairs = zip(self._columns(), later._columns(), strict=True)
+        return Steps(self.process, *map(np.concatenate, pairs))
+
+    def _columns(self) -> list[Ints]:
+        return [getattr(self, each.name) for each in dataclasses.fields(self)[1:]]
+
+    @cached_property
+    def wall_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+    @cached_property
+    def idle_ns(self) -> Ints:
+        return self.wall_ns - self.compute_ns - self.exposed_communication_ns - self.copy_ns
+
+    @property
+    def is_by_repetition(self) -> bool:
+        return bool(self.name[0] == NONE)
+
+    def usual(self) -> int:
+        """The step whose time is the median."""
+        middle = (len(self) - 1) // 2
+        return int(np.argpartition(self.wall_ns, middle)[middle])
+
+    def slow_from_ns(self, factor: float) -> float:
+        """Longer than the usual step by this factor, and by far more than steps commonly differ."""
+        usual_ns = float(np.median(self.wall_ns))
+        spread_ns = float(np.median(np.abs(self.wall_ns - usual_ns)))
+        return max(factor * usual_ns, usual_ns + _SPREADS * spread_ns)
+
+    def warm_up_count(self) -> int:
+        """The first steps, for as long as they are clearly slower than those of the later half."""
+        limit_ns = self[len(self) // 2 :].slow_from_ns(_WARM_UP_FACTOR)
+        return int(np.append(self.wall_ns[: len(self) // 2] <= limit_ns, True).argmax())
+
+
+class _Cut(NamedTuple):
+    name: Ints
+    first: Ints
+    end: Ints
+    """Each step's places in the sequence of launches."""
+    called_ns: Ints
+    returned_ns: Ints
+
+
+def _at_ranges(launches: ProcessLaunches, rows: Ints) -> _Cut:
+    """A step has all that its process launched meanwhile, on any thread."""
+    trace, events = launches.trace, launches.trace.events
+    times_ns = events.call_start_ns[rows], events.call_end_ns[rows]
+    first, end = (np.searchsorted(launches.start_ns, each) for each in times_ns)
+    return _Cut(trace.ops["name"][events.op[rows]].astype(np.int64), first, end, *times_ns)
+
+
+class StepFinder:
+    """Given the stretches of a long trace in turn, it keeps to the same loop."""
+
+    def __init__(self, pattern: str | None = None) -> None:
+        self._pattern = pattern
+        self._anchor: Anchor | None = None
+        self._found_any = False
+
+    def check_pattern(self) -> None:
+        """Once all of a trace has been searched."""
+        if self._pattern is not None and not self._found_any:
+            raise HiptraceError(
+                f"No range that launches GPU work has {self._pattern!r} in its name. `hiptrace stats FILE "
+                "--by range` lists the ranges. Without --step, steps are found by their repetition."
+            )
+
+    def find(self, trace: Trace, *, saw_whole_run: bool = True) -> dict[int, Steps]:
+        """By process."""
+        marked, found, measure = self._marked(trace), {}, _Measure(trace)
+        for launches in ProcessLaunches.each_of(trace):
+            if launches.process in marked:
+                cut = _at_ranges(launches, marked[launches.process])
+            elif self._pattern is None:
+                cut = self._at_repeats(launches, saw_whole_run=saw_whole_run)
+            else:
+                cut = None
+            if cut is None:
+                continue
+            steps = measure.steps(launches, cut)
+            steps = steps[steps.work_count > 0]
+            if len(steps):
+                found[launches.process], self._found_any = steps, True
+        return found
+
+    def _at_repeats(self, launches: ProcessLaunches, *, saw_whole_run: bool) -> _Cut | None:
+        is_late = launches.trace.was_attached_late(launches.process)
+        loop = find_iterations(launches, self._anchor, saw_whole_run=saw_whole_run and not is_late)
+        if loop is None:
+            return None
+        self._anchor, bounds = loop
+        times_ns = launches.times_of(bounds)
+        return _Cut(np.full(len(bounds) - 1, NONE), bounds[:-1], bounds[1:], times_ns[:-1], times_ns[1:])
+
+    def _marked(self, trace: Trace) -> dict[int, Ints]:
+        """By process: the ranges that are its steps, in order. One inside another is left out."""
+        events, found = trace.events, dict[int, Ints]()
+        for pattern in STEP_RANGES if self._pattern is None else [self._pattern]:
+            rows = rows_of(trace, Selection(under=pattern).range_ops(trace), Status.DONE)
+            rows = rows[np.lexsort((-events.call_end_ns[rows], events.call_start_ns[rows]))]
+            for process, part in split(trace.ops["process"][events.op[rows]]).items():
+                own = rows[part]
+                ended_ns = np.maximum.accumulate(events.call_end_ns[own])
+                found.setdefault(process, own[np.append(True, events.call_end_ns[own[1:]] > ended_ns[:-1])])
+        return found
+
+
+class _Measure:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    @cached_property
+    def _is_work(self) -> Mask:
+        return gpu_work(self._trace)
+
+    @cached_property
+    def _op_masks(self) -> tuple[Mask, Mask, Mask]:
+        """Which ops are kernels; which compute; and which compute or communicate."""
+        runs = ops_of(self._trace, Kind.KERNEL, Kind.REPLAY)
+        return ops_of(self._trace, Kind.KERNEL), runs & ~communication_ops(self._trace), runs
+
+    @cached_property
+    def _sample(self) -> Sample:
+        is_timed = self._trace.events.status == Status.TIMED.value
+        return Sample.of(self._trace, np.flatnonzero(self._is_work & is_timed))
+
+    @cached_property
+    def _slot_of_row(self) -> Ints:
+        """2i + 1 for a launch of step i, and 2i for one just before it. Work with no known launch has 0."""
+        return np.zeros(len(self._trace.events), np.int64)
+
+    def steps(self, launches: ProcessLaunches, cut: _Cut) -> Steps:
+        trace, events, count = self._trace, self._trace.events, len(cut.name)
+        name, called_ns, returned_ns = cut.name, cut.called_ns, cut.returned_ns
+        is_work = gather(self._is_work, launches.work)
+        rows, launcher = pick(launches.work, is_work), pick(launches.launcher, is_work)
+        op, status = gather(events.op, rows), gather(events.status, rows)
+        is_timed = status == Status.TIMED.value
+        start_ns, end_ns = gather(events.gpu_start_ns, rows), gather(events.gpu_end_ns, rows)
+
+        edges = np.maximum.accumulate(np.column_stack([cut.first, cut.end]).ravel())
+        sizes = np.diff(edges, prepend=0, append=len(launches.rows))
+        self._slot_of_row[launches.rows] = np.repeat(np.arange(len(sizes)), sizes)
+        slot = gather(self._slot_of_row, launcher)
+        first_ns, last_ns = np.full(2 * count + 1, LATEST_NS), np.full(2 * count + 1, EARLIEST_NS)
+        np.minimum.at(first_ns, slot, np.where(is_timed, start_ns, LATEST_NS))
+        np.maximum.at(last_ns, slot, np.where(is_timed, end_ns, EARLIEST_NS))
+        to_ns = np.maximum.accumulate(np.maximum(returned_ns, last_ns[1::2]))
+        free_ns = np.minimum(np.maximum.accumulate(last_ns)[:-1:2], first_ns[1::2])
+        from_ns = np.maximum(np.maximum(called_ns, free_ns), np.append(EARLIEST_NS, to_ns[:-1]))
+        from_ns = np.minimum(from_ns, to_ns)
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return sum_by(slot, values, 2 * count + 1)[1::2]
+
+        is_kernel, computes, runs = self._op_masks
+        rest_ns = error_ns = np.zeros(count)
+        if (is_sampled_out := status == Status.SAMPLED_OUT.value).any():
+            rest_ns, error_ns = Sample.from_terms(
+                summed(self._sample.terms(op) * is_sampled_out[:, np.newaxis])
+            )
+        timed = np.flatnonzero(is_timed)
+        by_device = split(gather(trace.ops["device"], op[timed])).values()
+        busy_ns = np.zeros((3, count), np.int64)
+        for part in by_device:
+            own = timed[part]
+            for level, chosen in enumerate((own[computes[op[own]]], own[runs[op[own]]], own)):
+                busy_ns[level] += union(start_ns[chosen], end_ns[chosen]).within(from_ns, to_ns)
+        return Steps(
+            launches.process,
+            name,
+            called_ns,
+            returned_ns,
+            from_ns,
+            to_ns,
+            summed(gather(is_kernel, op)),
+            summed(np.ones(len(op), bool)),
+            summed(is_timed),
+            summed(lengths(start_ns, end_ns) * is_timed) + np.rint(rest_ns).astype(np.int64),
+            np.ceil(error_ns).astype(np.int64),
+            *np.diff(busy_ns // max(len(by_device), 1), axis=0, prepend=0),
+        )
