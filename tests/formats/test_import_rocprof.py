@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from hiptrace.analysis.stats.memory import memory_tracks
 from hiptrace.formats.discover.load import load
 from hiptrace.trace.errors import HiptraceError
 from tests.formats.made import content, kinds, notes, rows
@@ -233,3 +234,131 @@ def test_other_and_damaged_databases(tmp_path):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(HiptraceError, match=r"cut\.db.*malformed"):
         load([path])
+
+
+def test_a_few_bad_rows_of_a_csv_are_counted(read):
+    header, row = KERNELS.splitlines(keepends=True)
+    trace = read(header + row * 3 + row.replace(str(T + 5000), "N/A") + row[:40])
+    assert [each["status"] for each in rows(trace)] == ["timed"] * 3 + ["untimed"]
+    assert "1 GPU record" in notes(trace) and "1 row that" in notes(trace)
+
+
+def test_malformed_json_is_mended(tmp_path):
+    write_json(tmp_path)
+    sound, path = load([tmp_path]), tmp_path / "77_results.json"
+    path.write_text(path.read_text().replace('"gfx942"', '"gfx942", "clock": inf, "uuid": "\x01"'))
+    assert content(trace := load([tmp_path])) == content(sound)
+    assert "mended" in notes(trace)
+
+
+def test_the_runtimes_own_kernels_are_copies_and_fills(read):
+    header, row = KERNELS.splitlines(keepends=True)
+    names = ("copyBuffer.kd", "fillBufferAligned", "initHeap")
+    trace = read(header + "".join(row.replace("add(float*, int)", f"__amd_rocclr_{name}") for name in names))
+    assert kinds(trace) == {"copy": 1, "fill": 1, "kernel": 1}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "description", "name"),
+    [
+        ("MEMORY_COPY_DEVICE_TO_HOST", "MEMORY_COPY_DEVICE_TO_HOST", "Memcpy DtoH"),
+        ("Memcpy", "SDMA", "Memcpy"),
+        ("Memcpy", "Fill", "Memset"),
+        ("Memset", "", "Memset"),
+    ],
+)
+def test_rpds_types_of_operation(tmp_path, op_type, description, name):
+    script = RPD.replace("CopyDeviceToHost", op_type).replace("(7, '')", f"(7, '{description}')")
+    assert rows(load([write_database(tmp_path / "t.rpd", script)]), name=name, bytes=64, status="timed")
+
+
+def test_rpd_has_the_sizes_and_addresses_of_allocations(tmp_path):
+    more = f"""
+    INSERT INTO rocpd_string VALUES (8, 'hipMalloc'), (9, 'hipFree');
+    INSERT INTO rocpd_ustring VALUES (2, 'ptr=0x70 | size=0x100'), (3, 'ptr=0x90 | size=0x10'),
+        (4, 'ptr=0x70');
+    INSERT INTO rocpd_api VALUES (4, 77, 78, {T + 1}, {T + 2}, 8, 2), (5, 77, 78, {T + 3}, {T + 4}, 8, 3),
+        (6, 77, 78, {T + 5}, {T + 6}, 9, 4);"""
+    [track] = memory_tracks(load([write_database(tmp_path / "t.rpd", RPD + more)])).values()
+    assert track.bytes_in_use.tolist() == [256, 272, 16]
+
+
+def rocpd_with(folder, *calls):
+    script = (
+        ROCPD + "ALTER TABLE regions_and_samples ADD id; CREATE TABLE region_args (guid, id, name, value);"
+    )
+    for n, (category, name, arguments) in enumerate(calls, 10):
+        script += f"""INSERT INTO regions_and_samples VALUES
+            ('g', 77, 78, {T + n * 10}, {T + n * 10 + 5}, {n}, '{category}', '{name}', '{{}}', {n});"""
+        script += "".join(
+            f"INSERT INTO region_args VALUES ('g', {n}, '{k}', '{v}');" for k, v in arguments.items()
+        )
+    return load([write_database(folder / "results.db", script)])
+
+
+@pytest.mark.parametrize(
+    ("made_at", "in_use", "is_guessed"),
+    [(("0xa0", "0xb0"), [100, 120, 20, 0], False), (("0x7ffc", "0x7ffd"), [100, 120, 100, 0], True)],
+    ids=["addresses", "places-of-addresses"],
+)
+def test_rocpd_has_the_sizes_of_allocations(tmp_path, made_at, in_use, is_guessed):
+    made = [
+        ("HIP_RUNTIME_API_EXT", "hipMalloc", {"ptr": at, "size": n})
+        for at, n in zip(made_at, (100, 20), strict=True)
+    ]
+    freed = [("HIP_RUNTIME_API_EXT", "hipFree", {"ptr": at}) for at in ("(nil)", "0xa0", "0xb0")]
+    trace = rocpd_with(tmp_path, *made, *freed)
+    [track] = memory_tracks(trace).values()
+    assert (track.bytes_in_use.tolist(), "estimate" in notes(trace)) == (in_use, is_guessed)
+
+
+def test_rocpd_has_the_arguments_of_collectives(tmp_path):
+    arguments = {"count": 8, "datatype": "ncclFloat16", "root": 3, "comm": "0x50"}
+    trace = rocpd_with(tmp_path, ("RCCL_API", "ncclBroadcast", arguments), ("RCCL_API", "ncclGroupEnd", {}))
+    assert rows(trace, kind="collective", name="Broadcast", bytes=16, peer=3, communicator_label="0x50")
+    assert rows(trace, kind="range", name="ncclGroupEnd")
+
+
+def test_a_collective_has_its_kernel_where_hip_was_not_traced(tmp_path):
+    (tmp_path / "77_kernel_trace.csv").write_text(KERNELS)
+    (tmp_path / "77_rccl_api_trace.csv").write_text(
+        f"{API_HEADER}\nRCCL_API,ncclAllReduce,77,78,2,{T},{T + 9}\n"
+    )
+    collective, kernel = rows(load([tmp_path]))
+    assert (collective["name"], collective["parent"], kernel["kind"]) == (
+        "AllReduce",
+        kernel["event"],
+        "kernel",
+    )
+
+
+def test_rocpds_later_schema_reads_the_same(tmp_path):
+    later = ROCPD.replace("agent_abs_index", "agent_absolute_index").replace("lds_size", "lds_block_size")
+    old, new = (load([write_database(tmp_path / f"{n}.db", each)]) for n, each in enumerate((ROCPD, later)))
+    assert content(new) == content(old)
+    assert rows(new, kind="kernel", device_name="MI300X")
+
+
+def test_the_csv_of_rocpd_convert_has_a_process_for_each_guid(tmp_path):
+    header, row = KERNELS.splitlines()
+    calls = [
+        f"{guid},HIP_RUNTIME_API_EXT,hipLaunchKernel,{pid},1,2,{T + pid},{T + 900}"
+        for guid, pid in (("a", 5), ("b", 6))
+    ]
+    files = {
+        "kernel_trace": [f"Guid,{header}", f"a,{row}", f"b,{row}"],
+        "regions_trace": [f"Guid,{API_HEADER}", *calls, f"a,HSA_CORE_API,hsa_init,5,1,3,{T + 7},{T + 8}"],
+        "agent_info": [
+            "Guid,Logical_Node_Id,Agent_Type,Name,Product_Name",
+            "a,0,CPU,,",
+            "a,4,GPU,gfx942,MI300X",
+        ],
+    }
+    for name, lines in files.items():
+        (tmp_path / f"out_{name}.csv").write_text("\n".join(lines) + "\n")
+    found = [(each["pid"], each["call_start_ns"], each["device_name"]) for each in rows(load([tmp_path]))]
+    assert found == [(5, 0, "MI300X"), (6, 1, None)]
+
+
+def test_the_lds_of_rocprofv3s_csv_is_the_kernels_own(read):
+    assert rows(read(KERNELS), lds_bytes=512, shared_bytes=0)

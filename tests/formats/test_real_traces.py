@@ -32,7 +32,14 @@ COUNTS = {
         "copy": 9,
         "calls": 20,
     },
-    "rocprofv3_mi350x_results.json.gz": {"kernel": 43_915, "names": 80, "streams": 567, "calls": 0},
+    "rocprofv3_mi350x_results.json.gz": {
+        "kernel": 37_549,
+        "copy": 3153,
+        "fill": 3213,
+        "names": 78,
+        "streams": 567,
+        "calls": 0,
+    },
     "rocprofv3_kernel_trace.csv": {"kernel": 9, "names": 4, "streams": 4},
     "rpd_graphs.rpd.gz": {
         "kernel": 8948,

@@ -10,11 +10,12 @@ from hiptrace.analysis.core.stacks import frames_of, line_of
 from hiptrace.formats.discover.load import load
 from hiptrace.formats.export.files import export
 from hiptrace.formats.export.write_native import write_trace
+from hiptrace.trace.catalog import Site, SiteKind, Stack
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Kind
 from tests.analysis.build import Builder
 from tests.analysis.test_stacks import training
-from tests.formats.made import assert_slices_nest
+from tests.formats.made import Maker, assert_slices_nest, chrome_events
 from tests.formats.test_import_chrome import call, work
 
 SHAPES = {"Input Dims": [[8, 4], [4, 2]], "Input type": ["float", "float"]}
@@ -76,10 +77,12 @@ def test_exports_have_the_operator_with_its_shapes(kineto, tmp_path):
     export(kineto, tmp_path / "out.json")
     assert_slices_nest(tmp_path / "out.json")
     document = json.loads((tmp_path / "out.json").read_text())
-    [operator] = [each for each in document["traceEvents"] if each.get("cat") == "cpu_op"]
+    operators = {each["name"]: each for each in document["traceEvents"] if each.get("cat") == "cpu_op"}
     [launch] = [each for each in document["traceEvents"] if each.get("args", {}).get("kernel") == "gemm"]
-    assert (operator["name"], operator["args"]) == ("aten::mm", SHAPES)
-    assert all(operator[key] == launch[key] for key in ("pid", "tid", "ts", "dur"))
+    assert operators.keys() == {each["name"] for each in KINETO if each["cat"] == "cpu_op"}
+    operator = operators["aten::mm"]
+    assert SHAPES.items() <= operator["args"].items()
+    assert [operator[key] for key in ("pid", "tid", "ts", "dur")] == [launch["pid"], launch["tid"], 8, 6]
     frame, names = {"parent": launch["sf"]}, []
     while frame := document["stackFrames"].get(frame.get("parent")):
         names.append(frame["name"])
@@ -91,6 +94,16 @@ def test_exports_have_the_operator_with_its_shapes(kineto, tmp_path):
         SHAPES,
         3,
     )
+
+
+def test_a_recorded_launch_is_exported_inside_a_slice_for_its_operator(tmp_path):
+    m = Maker()
+    frame = m.trace.sites.add(Site.named("aten::mm", SiteKind.OPERATOR))
+    m.add(Kind.KERNEL, "gemm", (10, 20), (30, 40), stack=m.trace.stacks.add(Stack.of([frame], frame)))
+    (path,) = export(m.done(), tmp_path / "out.json")
+    [operator], [launch] = chrome_events(path, cat="cpu_op"), chrome_events(path, cat="cuda_runtime")
+    assert operator["name"] == "aten::mm"
+    assert all(operator[key] == launch[key] for key in ("pid", "tid", "ts", "dur"))
 
 
 @pytest.mark.parametrize("suffix", ["json", "hiptrace"])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.formats.core.records import NO_SHAPE, Shape
+from hiptrace.trace.model import LATEST_NS
 
-_LATEST_US = 2**62 / 1000
+_LATEST_US = LATEST_NS / 2000
 _ABSENT = msgspec.Raw()
 
 Id = int | str
@@ -39,10 +42,22 @@ _KEYS = {
     "source_rank": "Src Rank",
     "target_rank": "Dst Rank",
     "sequence": "Seq",
+    "device_type": "Device Type",
+    "device_number": "Device Id",
+    "address": "Addr",
+    "change": "Bytes",
+    "allocated": "Total Allocated",
+    "link": "correlation_id",
+    "memset_details": "Memset_details",
+    "step": "step_num",
+    "begin_ns": "BeginNs",
+    "end_ns": "EndNs",
+    "device_id": "dev-id",
+    "queue": "queue-id",
 }
 
 
-class Args(msgspec.Struct, gc=False, rename=_KEYS):
+class Args(msgspec.Struct, frozen=True, gc=False, rename=_KEYS):
     correlation: Value = None
     device: Value = None
     stream: Value = None
@@ -52,12 +67,16 @@ class Args(msgspec.Struct, gc=False, rename=_KEYS):
     shared: Value = None
     registers: Value = None
     name: Value = None
+    kind: Value = None
+    size: Value = None
+    ptr: Value = None
     input_dims: msgspec.Raw = _ABSENT
     input_types: msgspec.Raw = _ABSENT
     input_strides: msgspec.Raw = _ABSENT
     concrete_inputs: msgspec.Raw = _ABSENT
     awaited_stream: Value = None
     awaited_record: Value = None
+    # Of Kineto's collectives
     collective: Value = None
     dtype: Value = None
     elements_in: Value = None
@@ -70,6 +89,25 @@ class Args(msgspec.Struct, gc=False, rename=_KEYS):
     source_rank: Value = None
     target_rank: Value = None
     sequence: Value = None
+    # Of PyTorch's allocator
+    device_type: Value = None
+    device_number: Value = None
+    address: Value = None
+    change: Value = None
+    allocated: Value = None
+    # Of XLA
+    link: Value = None
+    kernel_details: Value = None
+    memcpy_details: Value = None
+    memset_details: Value = None
+    step: Value = None
+    # Of the first rocprof
+    begin_ns: Value = None
+    end_ns: Value = None
+    device_id: Value = None
+    queue: Value = None
+    pid: Value = None
+    tid: Value = None
 
 
 NO_ARGS = Args()
@@ -84,23 +122,47 @@ class Event(msgspec.Struct, gc=False):
     ts: float | None = None
     dur: float | None = None
     id: Id | None = None
-    args: Args | list[Any] | str | None = None
+    args: Args | list[Any] | str | None = NO_ARGS
+
+
+@dataclass
+class Lanes:
+    """The names that a file gives its pids and tids."""
+
+    processes: dict[Hashable, str] = field(default_factory=dict)
+    threads: dict[tuple[Hashable, int | str], str] = field(default_factory=dict)
+
+
+def phases_of(events: Sequence[Event]) -> set[str]:
+    return {event.ph for event in events}
 
 
 def args_of(events: Sequence[Event]) -> list[Args]:
-    return [event.args if type(event.args) is Args else NO_ARGS for event in events]
+    """For slices, whose args of any other type have been replaced."""
+    return list(map(attrgetter("args"), events))
+
+
+def links_of(events: Sequence[Event]) -> list[int]:
+    links = map(attrgetter("args.correlation"), events)
+    return [link if type(link) is int else number(link) for link in links]
 
 
 def to_ns(times_us: Sequence[float | None]) -> NDArray[np.int64]:
-    """Whole microseconds are split off first, since a product of over 2**53 would lose nanoseconds."""
+    """A time that is missing or too large becomes the earliest there is, which counts as none.
+
+    Whole microseconds are split off first, since a product of over 2**53 would lose nanoseconds.
+    """
     values = np.array(times_us, np.float64)
-    if not (np.abs(values) < _LATEST_US).all():
-        raise ValueError("an event's ts or dur is missing, or is too large to be in microseconds")
+    is_unknown = ~(np.abs(values) < _LATEST_US)
+    values[is_unknown] = 0
     whole = np.floor(values)
-    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+    times_ns = whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+    times_ns[is_unknown] = -LATEST_NS
+    return times_ns
 
 
 def intervals(events: Sequence[Event]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """An instant, or a slice with no dur, ends where it starts."""
     start_ns = to_ns([event.ts for event in events])
     return start_ns, start_ns + to_ns([event.dur or 0 for event in events])
 
@@ -110,6 +172,8 @@ def number(value: object, default: int = 0) -> int:
     if value is None:
         return default
     if isinstance(value, int | float):
+        return int(value)
+    if isinstance(value, str) and value.removeprefix("-").isdecimal():
         return int(value)
     digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
     return int(digits[0]) if digits else default

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.formats.chrome.events import to_ns
-from hiptrace.formats.chrome.stream import CUT_SHORT, EventStream
+from hiptrace.formats.chrome.stream import EventStream
 from hiptrace.formats.core.detect import Input
 from hiptrace.formats.core.records import Reading
 from hiptrace.trace.catalog import NONE, ROW_TYPES, Note, Rows
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import (
+    LATEST_NS,
     OP_COLUMNS,
     Events,
     Method,
@@ -76,6 +77,8 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
     op, status, method, link, parent, own_link, sequence, start_ns, duration_ns = columns
     del parts
     check_indexes(op, 0, len(trace.ops))
+    if (start_ns == -LATEST_NS).any() or (duration_ns == -LATEST_NS).any():
+        raise ValueError("an event's ts or dur is too large to be in microseconds")
     has_call = (trace.ops["thread"] != NONE)[op]
     is_event, is_work = status != NONE, method != NONE
     events = trace.events = Events.blank(int(is_event.sum()))
@@ -105,8 +108,7 @@ def read_own_json(source: Input, progress: Progress) -> Reading:
     lost = events.status == Status.TIMED
     lost[rows] = False
     events.status[lost] = Status.UNTIMED
-    if stream.is_cut_short:
-        trace.notes.append(Note(f"{source.path.name} {CUT_SHORT}"))
+    trace.notes.extend(Note(f"{source.path.name} {fault}") for fault in stream.faults())
     return Reading(trace)
 
 

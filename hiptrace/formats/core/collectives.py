@@ -29,6 +29,10 @@ DATA_TYPES = {
     "complex128": ("ComplexDouble", 16),
 }
 """For each type, PyTorch's name for it and the bytes of an element."""
+_NCCL_TYPES = (
+    *("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16"),
+    *("float8_e4m3", "float8_e5m2"),
+)
 _TYPE_SPELLINGS = {torch_name.lower(): name for name, (torch_name, _) in DATA_TYPES.items()} | {
     "signed char": "int8",
     "unsigned char": "uint8",
@@ -48,7 +52,9 @@ def collective_named(text: str) -> str | None:
 
 
 def data_type_named(text: str) -> str:
-    """Reads BFloat16, c10::BFloat16 and ncclBfloat16 alike."""
+    """Reads BFloat16, c10::BFloat16, ncclBfloat16 and its number alike."""
+    if text.isdecimal():
+        return dict(enumerate(_NCCL_TYPES)).get(int(text), text)
     name = text.lower().removeprefix("c10::").removeprefix("nccl")
     return _TYPE_SPELLINGS.get(name, name)
 
@@ -58,7 +64,11 @@ def element_bytes(data_type: str) -> int:
     return DATA_TYPES[data_type][1] if data_type in DATA_TYPES else 0
 
 
+def is_per_rank(name: str) -> bool:
+    """Whether its larger buffer holds the count that it is given once for each rank."""
+    return name in ("AllGather", "ReduceScatter", "AllToAll", "Gather", "Scatter")
+
+
 def buffer_bytes(name: str, count: int, data_type: str, ranks: int) -> int:
     """The larger buffer of a call that was given this count. 0 where it depends on an unknown figure."""
-    is_per_rank = name in ("AllGather", "ReduceScatter", "AllToAll", "Gather", "Scatter")
-    return count * element_bytes(data_type) * (max(ranks, 0) if is_per_rank else 1)
+    return count * element_bytes(data_type) * (max(ranks, 0) if is_per_rank(name) else 1)

@@ -6,17 +6,21 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hiptrace.formats.core.records import Call, Exchange, Work, in_blocks
+import numpy as np
+from numpy.typing import NDArray
+
+from hiptrace.formats.core.records import Call, Exchange, Work, direction_in, in_blocks
 from hiptrace.symbols.names import kernel_name
 from hiptrace.symbols.owners import user_frame
 from hiptrace.trace.catalog import NONE, Collective, Device, Name, Process, Site, Stack, Stream, Thread
 from hiptrace.trace.model import (
     COPY_NAMES,
     FILL_NAME,
+    OP,
     OP_COLUMNS,
     Kind,
     Trace,
@@ -31,7 +35,15 @@ _CALL_KINDS = {
     Kind.FREE: re.compile("(hip|cuda|Host|Mem)Free"),
     Kind.LOAD: re.compile("(Module|Library)Load"),
 }
+_BLIT = re.compile("__amd_rocclr_(copy|fill)")
+"""The kernels with which HIP itself copies and fills."""
 _COUNTS_WORK_ITEMS = re.compile("hip(Ext|Hcc)ModuleLaunchKernel")
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_of(function: str) -> Kind:
+    kinds = (kind for kind, pattern in _CALL_KINDS.items() if pattern.search(function))
+    return Kind.CALL if "Graph" in function else next(kinds, Kind.CALL)
 
 
 @dataclass
@@ -51,56 +63,77 @@ class Describer:
         self, trace: Trace, details: Details, calls: Collection[Call], work: Collection[Work]
     ) -> None:
         self._trace, self._details = trace, details
-        callers = [call.process for call in calls if call.kind == Kind.CALL]
-        self._main = [*callers, *(call.process for call in calls), None][0]
+        self._main: dict[Hashable, Hashable] = {}
+        """By scope: the first process that calls the runtime or, failing that, the first of all."""
+        for call in sorted(calls, key=lambda call: call.kind != Kind.CALL):
+            self._main.setdefault(call.scope, call.process)
         self._indexes: dict[tuple[Hashable, ...], int] = {}
         self._first_device: dict[Hashable, int] = {}
         self._stream_owners: dict[tuple[int, int | str], int] = {}
         numbers = (each.stream for each in work if isinstance(each.stream, int))
         self._spare_numbers = itertools.count(max([0, *numbers]) + 1)
         self._kernel_name = functools.cache(kernel_name)
+        self._text = functools.cache(lambda text: trace.names.intern(Name.plain(text)))
 
-    def op(self, call: Call | None, work: Work | None, has_call: bool) -> tuple[Any, ...]:
-        """Without has_call, the call is another event's and only tells the process."""
-        return tuple((_BLANK_OP | self._fields(call, work, has_call)).values())
+    def ops(self, parts: Iterable[tuple[Call | None, Work | None, bool]]) -> NDArray[np.void]:
+        """Each has a call, its work and has_call. Without that, the call is another event's."""
+        return np.array([tuple((_BLANK_OP | self._fields(*part)).values()) for part in parts], OP)
 
     def _fields(self, call: Call | None, work: Work | None, has_call: bool) -> dict[str, Any]:
-        process = call.process if call else work.process if work and work.process is not None else self._main
+        process = call.process if call else work.process if work else None
+        if not call and work and process is None:
+            process = self._main.get(work.scope, work.scope)
         op: dict[str, Any] = {"process": self._process(process)}
         if call and call.stack:
             op["stack"] = self._stack(call.stack)
-        if call and has_call:
-            name = self._trace.names.intern(Name.plain(call.name))
-            op |= {"kind": call.kind, "name": name, "thread": self._thread(process, call.tid)}
-            if call.kind == Kind.CALL:
-                kinds = (kind for kind, pattern in _CALL_KINDS.items() if pattern.search(call.name))
-                op |= {"kind": next(kinds, Kind.CALL), "api": name}
-            elif call.exchange:
-                op |= {"api": name, "bytes": call.bytes} | self._collective(call.exchange, op["process"])
-        if op.get("kind") in (Kind.ALLOC, Kind.FREE) and call and "Host" not in call.name:
-            # The files do not say on which device, and none would mean pinned host memory.
-            op["device"] = self._first_device.get(process, NONE)
+        launch = call if call and has_call else Call(process, 0, "Async")
+        if has_call:
+            op |= self._call(launch, op["process"])
         if work is None:
             return op
-        device = self._device(process, work.device)
+        device = (
+            self._first_device.get(process, NONE)
+            if work.device is None
+            else self._device(process, work.device)
+        )
         self._first_device.setdefault(process, device)
         op |= {"device": device, "stream": NONE if work.stream is None else self._stream(device, work.stream)}
         if work.kind == Kind.WAIT:
             return op
-        if call and has_call and call.is_replay:
+        if launch.is_replay:
             return op | {"kind": Kind.REPLAY}
-        launch = call if call and has_call else Call(process, 0, "Async")
-        if work.kind == Kind.KERNEL:
+        blit = _BLIT.match(work.name)
+        kind = work.kind if not blit else Kind.COPY if blit[1] == "copy" else Kind.FILL
+        if kind == Kind.KERNEL:
             return op | self._kernel(work, launch, device)
-        text = COPY_NAMES[work.direction] if work.kind == Kind.COPY else FILL_NAME
+        if kind == Kind.REPLAY:
+            return op | {"kind": kind, "name": self._text("(graph launch)")}
+        op |= {"kind": kind, "name": self._text(FILL_NAME), "bytes": work.bytes or launch.bytes}
+        if kind == Kind.FILL:
+            return op
+        direction = work.direction or launch.direction or direction_in(launch.name)
         return op | {
-            "kind": work.kind,
-            "name": self._trace.names.intern(Name.plain(text)),
-            "bytes": work.bytes or launch.bytes,
-            "direction": work.direction,
+            "name": self._text(COPY_NAMES[direction]),
+            "direction": direction,
             "host_memory": work.host_memory,
-            "blocking": work.kind == Kind.COPY and "Async" not in launch.name,
+            "blocking": "Memcpy" in launch.name and "Async" not in launch.name,
         }
+
+    def _call(self, call: Call, process: int) -> dict[str, Any]:
+        name, kind = self._text(call.name), _kind_of(call.name) if call.kind == Kind.CALL else call.kind
+        op = {"kind": kind, "name": name, "thread": self._thread(call.process, call.tid)}
+        if call.kind in (Kind.CALL, Kind.COLLECTIVE):
+            op["api"] = name
+        if kind != Kind.CALL:
+            op["bytes"] = call.bytes
+        if call.exchange:
+            op |= self._collective(call.exchange, process)
+        elif call.device is not None:
+            op["device"] = self._device(call.process, call.device)
+        elif kind in (Kind.ALLOC, Kind.FREE) and "Host" not in call.name:
+            # The file does not say on which device, and none would mean pinned host memory.
+            op["device"] = self._first_device.get(call.process, NONE)
+        return op
 
     def _kernel(self, work: Work, launch: Call, device: int) -> dict[str, Any]:
         name = self._trace.names.intern(self._kernel_name(work.name or "(unnamed kernel)"))
@@ -121,7 +154,7 @@ class Describer:
         communicator = trace.communicators.intern(dataclasses.replace(exchange.communicator, process=process))
         row = Collective(communicator, exchange.data_type, exchange.elements, exchange.peer)
         return {
-            "name": trace.names.intern(Name.plain(exchange.name)),
+            "name": self._text(exchange.name),
             "collective": trace.collectives.intern(row),
         }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import csv
 import io
 import os
 import re
@@ -19,6 +20,7 @@ from typing import BinaryIO, TextIO, cast
 
 from isal import igzip, isal_zlib
 
+from hiptrace.formats.core.unread import UnreadFormatError, why_unread
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.frames import MAGIC
 
@@ -29,8 +31,11 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _CHROME_KEYS = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo|ph)"\s*:')
 _CSV_KEYS = re.compile(rb"(?i)kernel[_ ]name|direction|domain\W+function")
 _OWN_KEY = re.compile(rb'"hiptrace"\s*:\s*\{')
-_CSV_SIBLING = re.compile(r"(.*?)(kernel|hip_api|marker_api|memory_copy)_trace(.*)")
-_READABLE = "hiptrace reads its own files, Chrome JSON, rocprofv3's CSV, JSON and database, and rpd."
+_CSV_SIBLING = re.compile(r"(.*?)(kernel|hip_api|marker_api|rccl_api|regions|memory_copy)_trace(.*)")
+_READABLE = (
+    "hiptrace reads its own files, Chrome JSON, rocprofv3's CSV, JSON and database, rpd, "
+    "and the SQLite export of Nsight Systems."
+)
 
 
 class Format(IntEnum):
@@ -96,7 +101,15 @@ def explained(path: Path) -> Iterator[None]:
         raise HiptraceError(f"Cannot read {path}: it does not fit in memory. Use a shorter trace.") from None
     except OSError as error:
         raise HiptraceError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, sqlite3.Error) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        sqlite3.Error,
+        csv.Error,
+    ) as error:
         cause = "".join(filter(str.isprintable, str(error)[:_LONGEST_CAUSE])).rstrip(".")
         raise HiptraceError(f"Cannot read {path}: {cause}. Use the file as its profiler wrote it.") from error
 
@@ -116,8 +129,10 @@ def detect(path: Path) -> Input:
     if MAGIC.startswith(head[: len(MAGIC)]):
         return Input(path, Format.NATIVE, is_gzipped)
     if head.startswith(b"SQLite format 3\0"):
-        return Input(path, Format.DATABASE, is_gzipped, b"rocpd_" in head)
+        return Input(path, Format.DATABASE, is_gzipped, b"rocpd_" in head or b"StringIds" in head)
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if why := why_unread(path.name, head):
+        raise UnreadFormatError(f"{path} {why}")
     if text.startswith((b"{", b"[")):
         if b'"rocprofiler-sdk-tool"' in text[:100]:
             return Input(path, Format.ROCPROF_JSON, is_gzipped)
@@ -126,22 +141,11 @@ def detect(path: Path) -> Input:
         return Input(path, Format.OWN_JSON if is_own else Format.CHROME_JSON, is_gzipped, is_trace)
     if re.search(rb"(?i)start[_ ]timestamp", text) and b"\0" not in text:
         # Counter and HSA tables have times too, and repeat what the other files of their run hold.
-        has_events = _CSV_KEYS.search(text) and not re.search(rb"Counter_Name|HSA_\w+_API", text)
+        repeats = re.search(rb"Counter_Name|HSA_\w+_API", text) and "regions_trace" not in path.name
+        has_events = _CSV_KEYS.search(text) and not repeats
         return Input(path, Format.ROCPROF_CSV, is_gzipped, bool(has_events))
-    raise HiptraceError(f"{path} {_why_unreadable(head)}")
+    raise HiptraceError(f"{path} is not a trace. {_READABLE}")
 
 
 def _gunzipped(file: BinaryIO) -> BinaryIO:
     return cast(BinaryIO, igzip.open(file))  # type: ignore[no-untyped-call]
-
-
-def _why_unreadable(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "is UTF-16 text. Save it as UTF-8."
-    if head.startswith(b"PK\3\4"):
-        return "is a zip archive or a workbook. Unpack it, or save the sheet as CSV."
-    if head.startswith(b"PAR1"):
-        return "is Parquet, which hiptrace only writes. Open the trace that it was exported from."
-    if b"TotalDurationNs" in head:
-        return "holds rocprofv3's totals, with no events. Open the *_kernel_trace.csv of that run."
-    return f"is not a trace. {_READABLE}"

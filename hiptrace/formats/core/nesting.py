@@ -8,7 +8,7 @@ import numpy as np
 
 from hiptrace.analysis.core.columns import Ints, distinct, split
 from hiptrace.formats.core.records import Call
-from hiptrace.trace.catalog import Site
+from hiptrace.trace.catalog import Site, SiteKind
 from hiptrace.trace.model import Kind
 
 _MAX_DEPTH = 1024
@@ -22,7 +22,7 @@ def with_stacks(calls: list[Call], which: Ints, start_ns: Ints, end_ns: Ints) ->
         return calls, which
     threads: dict[Hashable, int] = {}
     thread = np.array([threads.setdefault((call.process, call.tid), len(threads)) for call in calls])[which]
-    is_call = np.array([call.kind not in (Kind.RANGE, Kind.MARK) for call in calls], bool)[which]
+    is_call = np.array([call.kind in (Kind.CALL, Kind.COLLECTIVE) for call in calls], bool)[which]
     nodes: dict[tuple[int, int], int] = {(0, 0): 0}
     """A tree of stacks: each node is that of the caller, and a frame."""
     node = np.zeros(len(which), np.int64)
@@ -44,7 +44,14 @@ def with_stacks(calls: list[Call], which: Ints, start_ns: Ints, end_ns: Ints) ->
         stacks.append((*stacks[caller], site))
     firsts, new_which = distinct(which, node)
     pairs = zip(which[firsts].tolist(), node[firsts].tolist(), strict=True)
-    return [calls[call]._replace(stack=stacks[stack]) for call, stack in pairs], new_which
+    return [_with_stack(calls[call], stacks[stack]) for call, stack in pairs], new_which
+
+
+def _with_stack(call: Call, stack: tuple[Site, ...]) -> Call:
+    """An operator's own range has itself for a stack, which keeps its inputs."""
+    if call.frame and call.frame.kind == SiteKind.OPERATOR:
+        stack = (call.frame,)
+    return call._replace(stack=stack) if stack else call
 
 
 def _nodes_around(

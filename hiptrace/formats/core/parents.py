@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 
 from hiptrace.analysis.core.columns import Ints, communication_ops, ops_of, rows_of, split
+from hiptrace.formats.core.records import NO_ADDRESS, NULL_ADDRESS
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import LATEST_NS, Kind, Trace, is_gpu_work
 
@@ -54,3 +57,33 @@ def link_event_records(trace: Trace) -> None:
         rows, own = records[part], work[work_stream == stream]
         before = np.searchsorted(events.call_start_ns[own], events.call_start_ns[rows], "right") - 1
         events.parent[rows] = np.append(own, NONE)[before]
+
+
+def link_frees(trace: Trace, addresses: Ints) -> int:
+    """Gives each free its allocation. Returns how many of a known size had to be guessed.
+
+    addresses has one for each of the first events, which are the calls.
+    """
+    events, ops = trace.events, trace.ops
+    rows = rows_of(trace, ops_of(trace, Kind.ALLOC, Kind.FREE))
+    rows = rows[addresses[rows] != NULL_ADDRESS]
+    rows = rows[np.argsort(events.call_start_ns[rows], kind="stable")]
+    op = ops[events.op[rows]]
+    # A framework's allocator hands out parts of what the runtime gave it, at the same addresses.
+    pool = op["process"] * 2 + (op["api"] == NONE)
+    columns = rows, op["kind"] == Kind.ALLOC, pool, op["device"] == NONE, addresses[rows]
+    at_address: dict[tuple[int, int], int] = {}
+    unplaced: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)
+    guessed = 0
+    for row, is_made, owner, is_on_host, address in zip(*(each.tolist() for each in columns), strict=True):
+        if is_made and address == NO_ADDRESS:
+            unplaced[owner, is_on_host].append(row)
+        elif is_made:
+            at_address[owner, address] = row
+        elif (owner, address) in at_address:
+            events.parent[row] = at_address.pop((owner, address))
+        elif candidates := unplaced[owner, is_on_host]:
+            sizes = ops["bytes"][events.op[[candidates[0], candidates[-1]]]]
+            guessed += len(candidates) > 1 and bool(sizes.any())
+            events.parent[row] = candidates.pop()
+    return guessed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hiptrace.formats.core.detect import Format, Input, detect, explained
+from hiptrace.formats.core.unread import UnreadFormatError
 from hiptrace.trace.catalog import Note
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.trace_file import TraceFile
@@ -45,6 +46,7 @@ def find(paths: Sequence[Path]) -> Found:
 def _search(folder: Path, notes: list[Note]) -> list[Input]:
     """The traces nearest to the top: rocprofv3 keeps its files in a subfolder for each host."""
     folders = [folder]
+    unread: list[UnreadFormatError] = []
     for _ in range(_DEEPEST_SUBFOLDER + 1):
         entries = sorted(path for each in folders for path in each.glob("[!.]*"))
         inputs = []
@@ -52,12 +54,14 @@ def _search(folder: Path, notes: list[Note]) -> list[Input]:
             try:
                 inputs.append(detect(path))
             except HiptraceError as error:
+                unread += [error] if isinstance(error, UnreadFormatError) else []
                 if path.name.endswith(_NAMED_LIKE_A_TRACE):
                     notes.append(Note(f"Left out: {error}"))
         if inputs := [each for each in inputs if each.is_certain]:
             return _without_snapshots(inputs, notes)
         folders = list(filter(Path.is_dir, entries))
-    raise HiptraceError(f"{folder} holds no trace. Name a trace file, or a folder that has some.")
+    cure = str(unread[0]) if unread else "Name a trace file, or a folder that has some."
+    raise HiptraceError(f"{folder} holds no trace. {cure}")
 
 
 def _without_snapshots(inputs: list[Input], notes: list[Note]) -> list[Input]:

@@ -118,7 +118,7 @@ def _read(group: list[Input], progress: Progress) -> Part:
 
             reading = read_rocprof_csv(group, progress)
         case Format.DATABASE:
-            from hiptrace.formats.rocprof.read_database import read_database
+            from hiptrace.formats.discover.databases import read_database
 
             reading = read_database(source, progress)
     return Part(source, reading.trace, reading.uptime_ns)

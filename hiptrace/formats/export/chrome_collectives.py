@@ -67,8 +67,10 @@ class CollectiveArgs:
         if group.size != NONE:
             args["Group size"] = group.size
         if group.key:
-            args |= {"Process Group Name": group.key, "Process Group Description": group.label}
-            args["Process Group Ranks"] = str(self._members[group.key])
+            # The key of an imported group ends in its ranks.
+            group_name, bracket, ranks = group.key.partition(" [")
+            args |= {"Process Group Name": group_name, "Process Group Description": group.label}
+            args["Process Group Ranks"] = f"[{ranks}" if bracket else str(self._members[group.key])
         return args
 
 

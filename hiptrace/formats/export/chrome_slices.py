@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from hiptrace.analysis.core import stacks
 from hiptrace.formats.export.chrome_stacks import StackFrames
@@ -26,12 +28,20 @@ _WORK_CATEGORIES: dict[int, str] = {
 }
 
 
+def _is_own_frame(trace: Trace) -> NDArray[np.bool_]:
+    """Which ops have a stack of one frame, as the range of an imported operator has."""
+    return np.array([*(len(stack.frames) == 1 for stack in trace.stacks), False])[trace.ops["stack"]]
+
+
 class Slices:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._resources = trace.resource_rows(trace.ops)
         self.stack_frames = StackFrames(trace)
         self.has_operator = stacks.ops_under(trace, trace.ops, lambda site: site.kind == SiteKind.OPERATOR)
+        # An import has its operators as ranges, so its launches need none made for them.
+        self._is_operator = self.has_operator & (trace.ops["kind"] == Kind.RANGE) & _is_own_frame(trace)
+        self.has_operator &= ~np.isin(trace.ops["process"], trace.ops["process"][self._is_operator])
 
     def call(self, index: int, status: Status) -> tuple[Fields, Fields]:
         """Returns the slice's own keys, and its args. Tools take whatever has `stream` for GPU work."""
@@ -46,6 +56,9 @@ class Slices:
         if op["error"] != NONE:
             args["error"] = self._text(op["error"])
         name = self._text(op["name"] if op["api"] == NONE else op["api"])
+        if self._is_operator[index]:
+            fields, inputs = self.operator(index)
+            return fields | {"name": name}, args | inputs
         fields = {"cat": _CALL_CATEGORIES.get(op["kind"], "cuda_runtime"), "name": name}
         return fields | self._stack(op), args | self._source(op)
 

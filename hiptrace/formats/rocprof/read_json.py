@@ -9,6 +9,7 @@ import msgspec
 
 from hiptrace.formats.core.builder import Builder
 from hiptrace.formats.core.detect import Input
+from hiptrace.formats.core.mend import mended
 from hiptrace.formats.core.records import Call, Reading, Records, Work
 from hiptrace.formats.rocprof import common
 from hiptrace.trace.catalog import NONE, Device, Process
@@ -46,6 +47,11 @@ class _Launch(_Struct, frozen=True):
     group_segment_size: int = 0
 
 
+class _Argument(_Struct, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
 class _Record(_Struct, frozen=True):
     start_timestamp: int
     end_timestamp: int
@@ -58,6 +64,7 @@ class _Record(_Struct, frozen=True):
     src_agent_id: _Handle = _Handle()
     dst_agent_id: _Handle = _Handle()
     bytes: int = 0
+    args: msgspec.Raw = msgspec.Raw()
 
 
 class _Records(_Struct, frozen=True):
@@ -65,6 +72,7 @@ class _Records(_Struct, frozen=True):
     memory_copy: tuple[_Record, ...] = ()
     hip_api: tuple[_Record, ...] = ()
     marker_api: tuple[_Record, ...] = ()
+    rccl_api: tuple[_Record, ...] = ()
 
 
 class _Symbol(_Struct, frozen=True):
@@ -128,9 +136,15 @@ def read_rocprof_json(source: Input, progress: Progress) -> Reading:
         while block := file.read(_BLOCK_BYTES):
             text += block.encode()
             progress(share() * _READING_SHARE)
-    runs = msgspec.json.decode(text, type=_File).runs
-    del text
     builder = Builder(source.path.name)
+    try:
+        runs = msgspec.json.decode(text, type=_File).runs
+    except msgspec.DecodeError as error:
+        if isinstance(error, msgspec.ValidationError) or "truncated" in str(error):
+            raise
+        runs = msgspec.json.decode(mended(text.decode()), type=_File).runs
+        builder.note("has malformed JSON. Its faulty values were mended or blanked.")
+    del text
     for index, run in enumerate(runs):
         progress(1 - (1 - _READING_SHARE) / 2 * (1 - index / len(runs)))
         _add_run(builder, index, run)
@@ -151,7 +165,7 @@ def _add_run(builder: Builder, process: int, run: _Run) -> None:
     def add(
         to: Records[Any], batch: Sequence[_Record], keys: Iterable[Any], describe: Callable[[Any], Any]
     ) -> None:
-        links = [each.correlation_id.internal + (process << 48) for each in batch]
+        links = [each.correlation_id.internal for each in batch]
         starts_ns, ends_ns = [each.start_timestamp for each in batch], [each.end_timestamp for each in batch]
         to.extend(keys, describe, starts_ns, ends_ns, links)
 
@@ -171,25 +185,40 @@ def _add_run(builder: Builder, process: int, run: _Run) -> None:
             static_lds_bytes=symbol.group_segment_size,
             scratch_bytes=launch.private_segment_size,
             registers=(symbol.arch_vgpr_count, symbol.accum_vgpr_count, symbol.sgpr_count),
+            scope=process,
         )
 
     def copy(key: tuple[int, int, _Handle, _Handle, _Handle | None, int]) -> Work:
         kind, operation, source, target, stream, size = key
         lane = stream.handle if stream else "copies"
         text = domains[kind].operations[operation]
-        return common.copy(text, process, (process, source), (process, target), lane, size)
+        return common.copy(text, process, (process, source), (process, target), lane, size, process)
 
-    def call(key: tuple[int, int, int, str | None, bool]) -> Call:
-        kind, operation, tid, message, is_instant = key
-        text = message or domains[kind].operations[operation]
-        return common.host_record(domains[kind].kind, text, process, tid, is_instant)
+    def call(key: tuple[int, int, int, str | None, bool, bytes]) -> Call | None:
+        kind, operation, tid, message, is_instant, given = key
+        domain = domains[kind].kind
+        text = (message if domain.upper().startswith("MARKER") else None) or domains[kind].operations[
+            operation
+        ]
+        arguments = {
+            each.name: each.value for each in msgspec.json.decode(given or b"[]", type=list[_Argument])
+        }
+        return common.host_record(domain, text, process, tid, is_instant, arguments, process)
+
+    # Only these calls' arguments are used, and those of others would make each call one of a kind.
+    with_arguments = {
+        (kind, operation)
+        for kind, domain in enumerate(domains)
+        for operation, function in enumerate(domain.operations)
+        if function.startswith("nccl") or "alloc" in function.lower()
+    }
 
     batch = records.kernel_dispatch
     add(builder.work, batch, ((each.dispatch_info, each.stream_id) for each in batch), kernel)
     batch = records.memory_copy
     copies = ((r.kind, r.operation, r.src_agent_id, r.dst_agent_id, r.stream_id, r.bytes) for r in batch)
     add(builder.work, batch, copies, copy)
-    batch = records.hip_api + records.marker_api
+    batch = records.hip_api + records.marker_api + records.rccl_api
     calls = (
         (
             r.kind,
@@ -197,6 +226,7 @@ def _add_run(builder: Builder, process: int, run: _Run) -> None:
             r.thread_id,
             messages.get(r.correlation_id.internal),
             r.start_timestamp == r.end_timestamp,
+            bytes(r.args) if (r.kind, r.operation) in with_arguments else b"",
         )
         for r in batch
     )

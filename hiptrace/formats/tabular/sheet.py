@@ -35,12 +35,21 @@ class Rows:
         self._path, self._batch, self._lines = path, batch, lines
 
     def numbers(self, column: str) -> NDArray[np.int64]:
+        """A few that are malformed become 0, which stands for an unknown time or link."""
         texts = self._batch[column]
         try:
             return np.asarray(np.from_dlpack(texts.cast(pa.int64())), np.int64)
         except pa.ArrowInvalid:
-            cells = zip(self._lines.tolist(), texts.to_pylist(), strict=True)
-            return np.array([_number(self._path, line, column, text) for line, text in cells], np.int64)
+            numbers, errors = [], []
+            for line, text in zip(self._lines.tolist(), texts.to_pylist(), strict=True):
+                try:
+                    numbers.append(_number(self._path, line, column, text))
+                except HiptraceError as error:
+                    numbers.append(0)
+                    errors.append(error)
+            if len(errors) * 2 > len(numbers):
+                raise errors[0] from None
+            return np.array(numbers, np.int64)
 
     def cut_to(
         self, columns: list[str], is_instant: NDArray[np.bool_], seen: dict[str, Row]
@@ -92,7 +101,7 @@ class Cells:
 def _number(path: Path, line: int, column: str, text: str) -> int:
     digits = _DECIMALS.sub("", text.strip().lstrip("'"))
     digits = re.sub(_GROUP_MARK, "", digits) if _GROUPED.fullmatch(digits) else digits
-    if digits.isdecimal():
+    if digits.isdecimal() and int(digits) < 2**63:
         return int(digits)
     power = re.fullmatch(r"(?i)(\d)[.,]?(\d*)e\+?(\d+)", digits)
     if power and len(power[2]) == int(power[3]):
@@ -107,6 +116,8 @@ def _number(path: Path, line: int, column: str, text: str) -> int:
 class Sheet:
     def __init__(self, source: Input) -> None:
         self.source = source
+        self.malformed_rows = 0
+        self._fault = ""
         with source.open_text() as (file, _):
             lines = re.split(r"\r\n?|\n", file.read(_HEAD_CHARS))
         for number, line in enumerate(lines, 1):
@@ -130,7 +141,7 @@ class Sheet:
                     delimiter=self._delimiter,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=_skip_blank,
+                    invalid_row_handler=self._skip,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),
             )
@@ -144,7 +155,11 @@ class Sheet:
                 )
                 first_line += len(batch)
                 progress(file.tell() / file.size())
+        if self.malformed_rows > first_line - self._header_line - 1:
+            raise ValueError(self._fault)
 
-
-def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip(' \t,;|"\x1a') else "skip"
+    def _skip(self, row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(' \t,;|"\x1a'):
+            self.malformed_rows += 1
+            self._fault = f"Expected {row.expected_columns} columns, got {row.actual_columns}: {row.text}"
+        return "skip"

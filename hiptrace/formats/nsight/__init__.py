@@ -1,0 +1,1 @@
+"""Reads the SQLite export of Nsight Systems."""
