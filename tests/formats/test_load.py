@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 from benchmarks.synthetic import synthetic_trace
+from hiptrace.formats.discover import readers
 from hiptrace.formats.discover.load import is_native, load, trace_files
 from hiptrace.formats.export.files import SUFFIXES, export
 from hiptrace.formats.export.write_native import write_trace
 from hiptrace.trace.errors import HiptraceError
+from tests.formats import kineto
 from tests.formats.made import ORIGIN_NS, content, everything, hiptrace, kinds, notes, rows
 
 
@@ -88,3 +90,27 @@ def test_what_is_not_there(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(HiptraceError, match="is a pipe"):
         load([tmp_path / "pipe"])
+
+
+def test_large_files_are_read_by_workers_to_the_same_effect(tmp_path, monkeypatch):
+    for rank in range(2):
+        kineto.read(tmp_path, kineto.launch("k", rank, 1), f"{rank}.json", distributedInfo={"rank": rank})
+    in_turn = content(load([tmp_path]))
+    monkeypatch.setattr(readers, "_WORTH_A_WORKER_BYTES", 0)
+    monkeypatch.setattr(readers.os, "sched_getaffinity", lambda pid: {0, 1})
+    with monkeypatch.context() as patch:
+        patch.delattr(readers, "_read")
+        assert content(load([tmp_path])) == in_turn
+    (tmp_path / "1.json").write_text('{"traceEvents": [1, 2]}')
+    with pytest.raises(HiptraceError, match=r"1\.json.*malformed"):
+        load([tmp_path])
+
+
+def test_a_note_that_every_rank_has_is_shown_once(tmp_path):
+    for rank in range(6):
+        untimed = [kineto.gpu("k", 5, 1, dur=-1)] * (rank + 1)
+        kineto.read(
+            tmp_path, [*kineto.launch("k", 0, 2), *untimed], f"{rank}.json", distributedInfo={"rank": rank}
+        )
+    [note] = [each.text for each in load([tmp_path]).notes]
+    assert note.startswith("0.json has no valid time") and "5 more files" in note

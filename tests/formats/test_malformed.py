@@ -63,7 +63,9 @@ def test_numbers_in_a_locale_keep_their_values(read_text):
     assert rows(read_text(text), name="second", gpu_start_ns=1_300_500, gpu_duration_ns=50_250, pid=4009)
 
 
-@pytest.mark.parametrize("old, new", [("}}, {", "}} {"), ("}}, {", "}},, {"), ('}}], "dev', '}},], "dev')])
+@pytest.mark.parametrize(
+    "old, new", [("}}, {", "}} {"), ("}}, {", "}},, {"), ("}}, {", "}}], {"), ('}}], "dev', '}},], "dev')]
+)
 def test_commas_between_events_do_not_matter(read_text, old, new):
     assert content(read_text(TEXT.replace(old, new))) == content(read_text(TEXT))
 
@@ -73,6 +75,13 @@ def test_a_kernel_with_no_time_counts_as_untimed(read_text, junk):
     trace = read_text(TEXT.replace('"ts": 300,', junk))
     assert [row["status"] for row in rows(trace, kind="kernel")] == ["timed", "untimed", "timed"]
     assert "no valid time in 1 GPU record" in notes(trace)
+
+
+def test_figures_beyond_any_range_are_unknown(tmp_path):
+    trace = read(
+        tmp_path, launch("k", 0, 2**64 - 5, {"grid": [-1, 2**40, 2], "block": [1, 1, 1], "bytes": 2**70})
+    )
+    assert rows(trace, call_start_ns=0, status="timed", grid_x=None, grid_y=None, grid_z=2)
 
 
 def test_an_event_past_mending_is_counted_and_shown(read_text):

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.formats.core.records import NO_SHAPE, Shape
+from hiptrace.formats.core.records import LINK_LIMIT, NO_SHAPE, Shape
 from hiptrace.trace.model import LATEST_NS
 
 _LATEST_US = LATEST_NS / 2000
@@ -144,7 +144,7 @@ def args_of(events: Sequence[Event]) -> list[Args]:
 
 def links_of(events: Sequence[Event]) -> list[int]:
     links = map(attrgetter("args.correlation"), events)
-    return [link if type(link) is int else number(link) for link in links]
+    return [link % LINK_LIMIT if type(link) is int else number(link) for link in links]
 
 
 def to_ns(times_us: Sequence[float | None]) -> NDArray[np.int64]:
@@ -171,12 +171,10 @@ def number(value: object, default: int = 0) -> int:
     """Kineto writes some numbers as strings, and once wrote a stream as "stream 7"."""
     if value is None:
         return default
-    if isinstance(value, int | float):
-        return int(value)
-    if isinstance(value, str) and value.removeprefix("-").isdecimal():
-        return int(value)
-    digits = re.search(r"\d+(?=(\.0*)?$)", str(value))
-    return int(digits[0]) if digits else default
+    if not isinstance(value, int | float):
+        digits = re.search(r"(^-)?\d+(?=(\.0*)?$)", str(value))
+        value = int(digits[0]) if digits else default
+    return int(value) if abs(value) < LATEST_NS else default
 
 
 def shape(value: Value) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 from operator import attrgetter
@@ -15,6 +16,7 @@ from hiptrace.trace.model import Kind
 
 MEMORY_NAME = "[memory]"
 _CPU = 0
+_DEVICE_MALLOC = re.compile(r"(hip|cuda)Malloc(Async|Managed)?")
 _KEY = attrgetter("pid", "tid", "args.device_type", "args.device_number", "args.change")
 
 
@@ -51,7 +53,7 @@ class KinetoMemory:
         def placed(call: Call) -> Call:
             if call.device is None:
                 # The allocator hands out what these calls gave it, which would count twice.
-                return call._replace(bytes=0) if call.kind == Kind.CALL and "Malloc" in call.name else call
+                return call._replace(bytes=0) if _DEVICE_MALLOC.fullmatch(call.name) else call
             # On AMD a kernel's device is the agent's number, and not the allocator's.
             used = gpus[call.scope]
             is_alone = len(used) == len(ordinals[call.scope]) == 1

@@ -24,6 +24,7 @@ _ARRAY_KEY = re.compile(r'"traceEvents"\s*:\s*\[')
 _NEXT_OBJECT = re.compile(r"\s*,\s*(?=\{)")
 _NEXT_EVENT = re.compile(r'\}(?=[\s,]*\{\s*(?:"(?:ph|cat|name|pid|tid|ts|dur|id|args)"\s*:|\}))')
 _ARRAY_END = re.compile(r"\}(?=[\s,]*\])")
+_END_OF_EVENTS = re.compile(r'\]\s*(\}|,\s*"|,?\s*$)')
 _GAP = re.compile(r"[\s,]*")
 _UNFINISHED_NUMBER = ".eE+-"
 
@@ -124,9 +125,12 @@ class EventStream[Event]:
         while True:
             gap = _GAP.match(text, start)
             start = gap.end() if gap else start
-            if text.startswith("]", start):
+            if _END_OF_EVENTS.match(text, start):
                 self._has_ended = True
                 break
+            if text.startswith("]", start):
+                start += 1
+                continue
             event, end = self._event_at(text, start)
             if end == start:
                 if is_last:

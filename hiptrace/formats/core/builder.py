@@ -12,11 +12,10 @@ from hiptrace.analysis.core.columns import Ints, Mask
 from hiptrace.formats.core.describe import Describer, Details
 from hiptrace.formats.core.nesting import with_stacks
 from hiptrace.formats.core.parents import link_collectives, link_event_records, link_frees
-from hiptrace.formats.core.records import NO_LINK, Call, Columns, Reading, Records, Sync, Work
+from hiptrace.formats.core.records import LINK_LIMIT, NO_LINK, Call, Columns, Reading, Records, Sync, Work
 from hiptrace.trace.catalog import NONE, Note, Process
 from hiptrace.trace.model import LATEST_NS, Events, Kind, Method, Status, Trace
 
-_SCOPE_SHIFT = 44
 _FAR_NS = 60 * 10**9
 _FAR_SPANS = 10
 _BLOCKING_COPY = re.compile(r"(hip|cuda|cu)(Drv)?Memcpy(?!.*Async)")
@@ -59,6 +58,9 @@ class Builder:
                 f"does not say which allocation {guessed:,} frees end. "
                 "Each is taken to end the newest, so the memory in use is an estimate."
             )
+        sizes = trace.ops["bytes"][trace.ops["kind"] == Kind.ALLOC]
+        if len(sizes) and not sizes.any():
+            self.note("does not give the sizes of allocations, so they count as 0 B.")
         if not len(trace.events):
             self.note("holds no calls and no GPU work.")
         if base_unix_ns is None:
@@ -84,9 +86,7 @@ class Builder:
 
     def _scoped(self, shared: Sequence[Call | Work | Sync], which: Ints, links: Ints) -> Ints:
         scopes = [self._scopes.setdefault(each.scope, len(self._scopes)) for each in shared]
-        return np.where(
-            links == NO_LINK, NO_LINK, links + (np.array(scopes, np.int64)[which] << _SCOPE_SHIFT)
-        )
+        return np.where(links == NO_LINK, NO_LINK, links + np.array(scopes, np.int64)[which] * LINK_LIMIT)
 
     def _events(
         self, known: list[Call], calls: Columns, work: Columns, is_timed: Mask

@@ -68,6 +68,7 @@ class Describer:
         for call in sorted(calls, key=lambda call: call.kind != Kind.CALL):
             self._main.setdefault(call.scope, call.process)
         self._indexes: dict[tuple[Hashable, ...], int] = {}
+        self._by_identity: dict[int, int] = {}
         self._first_device: dict[Hashable, int] = {}
         self._stream_owners: dict[tuple[int, int | str], int] = {}
         numbers = (each.stream for each in work if isinstance(each.stream, int))
@@ -145,9 +146,9 @@ class Describer:
             arch = self._trace.devices[device].arch
             self._trace.resources.intern(dataclasses.replace(work.resources, name=name, arch=arch))
         columns = (f"{shape}_{axis}" for shape in ("grid", "block") for axis in "xyz")
-        shapes = dict(zip(columns, grid + block, strict=True))
-        shared_bytes = work.shared_bytes or launch.shared_bytes
-        return {"kind": Kind.KERNEL, "name": name, "shared_bytes": shared_bytes, **shapes}
+        figures = dict(zip(columns, grid + block, strict=True))
+        figures["shared_bytes"] = work.shared_bytes or launch.shared_bytes
+        return {"kind": Kind.KERNEL, "name": name} | {key: n for key, n in figures.items() if 0 <= n < 2**32}
 
     def _collective(self, exchange: Exchange, process: int) -> dict[str, int]:
         trace = self._trace
@@ -159,8 +160,17 @@ class Describer:
         }
 
     def _stack(self, frames: tuple[Site, ...]) -> int:
-        sites, place = [*map(self._trace.sites.intern, frames)], user_frame(frames)
-        return self._trace.stacks.intern(Stack.of(sites, NONE if place is None else sites[place]))
+        """Stacks and sites are shared objects, and far quicker to find by identity than by value."""
+        known = self._by_identity
+        if id(frames) not in known:
+            for site in frames:
+                if id(site) not in known:
+                    known[id(site)] = self._trace.sites.intern(site)
+            sites, place = [known[id(site)] for site in frames], user_frame(frames)
+            known[id(frames)] = self._trace.stacks.intern(
+                Stack.of(sites, NONE if place is None else sites[place])
+            )
+        return known[id(frames)]
 
     def _row(self, key: tuple[Any, ...], make: Callable[[], object]) -> int:
         """The key begins with the name of a table."""

@@ -17,6 +17,8 @@ from hiptrace.trace.model import Direction, HostMemory, Kind, Trace
 Shape = tuple[int, int, int]
 NO_SHAPE: Shape = (0, 0, 0)
 NO_LINK = 0
+LINK_LIMIT = 2**44
+"""Links are below this, which leaves room for their scope."""
 NO_ADDRESS = 0
 NULL_ADDRESS = -1
 """Of a free that was given a null pointer."""

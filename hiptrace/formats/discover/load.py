@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from hiptrace.formats.core.detect import Format, Input, detect, explained
-from hiptrace.formats.core.progress import part_of
+from hiptrace.formats.core.detect import Format, Input, detect
 from hiptrace.formats.discover.find import Found, find
+from hiptrace.formats.discover.readers import read_runs
 from hiptrace.formats.discover.repeats import Part, may_be_the_same, without_repeats
 from hiptrace.trace.catalog import Note, Process
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.merge import merge
 from hiptrace.trace.model import Progress, Trace, no_progress
-from hiptrace.trace.reader import read_trace
 from hiptrace.trace.source import Source
 from hiptrace.trace.trace_file import TraceFile
 
 _MOST_NOTES_OF_FILES = 4
+_FIGURE = re.compile(r"\d[\d,.]*( \w*B\b)?|s\b|`.*`")
+"""What differs between notes that are alike: numbers with their units, plurals and quotations."""
 
 
 def is_native(path: Path) -> bool:
@@ -64,16 +66,11 @@ def _may_repeat(files: Sequence[TraceFile]) -> bool:
 
 
 def _load_found(found: Found, progress: Progress) -> Trace:
-    groups = _groups(found.inputs)
-    sizes = [sum(each.path.stat().st_size for each in group) for group in groups]
-    parts, done, total = [], 0, sum(sizes)
-    for group, size in zip(groups, sizes, strict=True):
-        with explained(group[0].path):
-            parts.append(_read(group, part_of(progress, done / total, size / total)))
-        done += size
+    parts = read_runs(_groups(found.inputs), progress)
     notes = list(found.notes)
     parts = without_repeats(parts, notes)
     notes = _few_of(notes) + _align_without_wall_clock(parts)
+    notes += _fold_notes(parts)
     trace = merge([part.trace for part in parts])
     trace.notes.extend(notes)
     return trace
@@ -87,41 +84,27 @@ def _few_of(notes: list[Note]) -> list[Note]:
     return [*shown, Note(f"{len(notes) - len(shown)} more files are left out or overlap.")]
 
 
+def _fold_notes(parts: list[Part]) -> list[Note]:
+    """Takes out the notes that many files have alike, and returns one for each such set."""
+    alike: defaultdict[str, list[tuple[Part, Note]]] = defaultdict(list)
+    for part in parts:
+        for note in part.trace.notes:
+            if note.text.startswith(name := part.source.path.name):
+                alike[_FIGURE.sub("", note.text.removeprefix(name))].append((part, note))
+    folded = []
+    for found in alike.values():
+        if len(found) > _MOST_NOTES_OF_FILES:
+            for part, note in found:
+                part.trace.notes.remove(note)
+            folded.append(Note(f"{found[0][1].text} {len(found) - 1} more files have a note like this."))
+    return folded
+
+
 def _groups(inputs: list[Input]) -> list[list[Input]]:
     groups: defaultdict[Hashable, list[Input]] = defaultdict(list)
     for each in inputs:
         groups[each.run].append(each)
     return list(groups.values())
-
-
-def _read(group: list[Input], progress: Progress) -> Part:
-    # Each parser is imported only for its format, so that a trace of our own opens at once.
-    source = group[0]
-    match source.format:
-        case Format.NATIVE:
-            with source.unpacked() as path:
-                return Part(source, read_trace(path, progress))
-        case Format.OWN_JSON:
-            from hiptrace.formats.chrome.own_json import read_own_json
-
-            reading = read_own_json(source, progress)
-        case Format.CHROME_JSON:
-            from hiptrace.formats.chrome.read import read_chrome
-
-            reading = read_chrome(source, progress)
-        case Format.ROCPROF_JSON:
-            from hiptrace.formats.rocprof.read_json import read_rocprof_json
-
-            reading = read_rocprof_json(source, progress)
-        case Format.ROCPROF_CSV:
-            from hiptrace.formats.rocprof.read_csv import read_rocprof_csv
-
-            reading = read_rocprof_csv(group, progress)
-        case Format.DATABASE:
-            from hiptrace.formats.discover.databases import read_database
-
-            reading = read_database(source, progress)
-    return Part(source, reading.trace, reading.uptime_ns)
 
 
 def _align_without_wall_clock(parts: list[Part]) -> list[Note]:
