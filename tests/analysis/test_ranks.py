@@ -123,7 +123,7 @@ def test_bus_bandwidth_is_over_the_transfer(name, factor):
 
 def test_a_rank_that_was_late_long_before_it_came_is_blamed_for_that():
     [row] = table(training(Job(4), host={1: 150}))
-    assert (row.last_rank, row.last_rank_doing) == (1, "idle: host work outside HIP before step (app.py:20)")
+    assert (row.last_rank, row.last_rank_doing) == (1, "host work outside HIP before step (app.py:20)")
 
 
 def test_samples_name_the_line_of_a_late_host():
@@ -243,6 +243,14 @@ def test_the_first_finding_names_the_slow_rank_and_its_line(fault, line):
 def test_ranks_that_take_turns_to_be_last_have_no_straggler():
     [finding] = findings(training(Job(8), 200, jitter=200), "straggler", "exposed-communication")
     assert finding.rule == "exposed-communication" and "none is steadily last" in finding.evidence
+
+
+def test_a_few_collectives_with_different_last_ranks_show_no_straggler():
+    job = Job(3)
+    for now, arrivals in ((1000, (0, 10, 900)), (2000, (0, 300, 200))):
+        for rank, arrival in enumerate(arrivals):
+            job.collective(rank, now + arrival, now + max(arrivals) + 50)
+    assert not findings(job, "straggler")
 
 
 def test_a_rank_that_only_starts_late_is_no_straggler():
@@ -377,14 +385,18 @@ def test_ranks_with_no_trace_are_not_recorded_rather_than_missing():
     assert hang.title.endswith("all recorded ranks are in it") and "Not recorded: 12 ranks" in hang.evidence
 
 
-def test_a_rank_that_was_paused_or_left_early_is_not_missing():
+def test_a_rank_that_was_not_recorded_to_the_end_is_not_missing():
     paused = stuck(without=[2])
     paused.trace.holes.add(Hole(2, 2100 * US, 10**9, paused=True))
     left = training(Job(3), 1)
     for rank in range(2):
         left.collective(rank, 2000, 2100)
         left.collective(rank, 2200)
-    for job in (paused, left):
+    elsewhere = Job(3)
+    elsewhere.communicator(2)
+    for rank in range(2):
+        elsewhere.collective(rank, 100)
+    for job in (paused, left, elsewhere):
         hang = hang_of(job.stand_still())
         assert "never" not in hang.title and "Not recorded: 1 rank " in hang.evidence
 

@@ -25,13 +25,25 @@ def answer(lab, *arguments):
     return json.loads(lab.hiptrace(*arguments, lab.output, "--json").finish().output)
 
 
-def await_hang(lab):
-    lab.follow_until(lambda recording: hangs_among(standings_in(recording.trace)), "the trace shows a hang")
+def follow_until(lab, condition, what):
+    wait_until(lab.output.exists, "the recorder has started")
+    lab.follow_until(lambda recording: condition(recording.trace), what)
+
+
+def await_hang(lab, waiting):
+    # Ranks that share a few cores are slow to start, so each has its own time for that.
+    for started in range(waiting):
+        follow_until(lab, lambda trace, started=started: len(trace.processes) > started, "a rank has started")
+
+    def is_hung(trace):
+        return [len(each.waiting) for each in hangs_among(standings_in(trace))] == [waiting]
+
+    follow_until(lab, is_hung, "all the other ranks wait")
 
 
 @pytest.mark.parametrize(
     ("fault", "doing", "place"),
-    [("slow_host", "idle: host work", "forward<<<"), ("slow_gpu", "backward from", "// the slow kernel")],
+    [("slow_host", "host work", "forward<<<"), ("slow_gpu", "backward from", "// the slow kernel")],
 )
 def test_the_first_finding_names_the_slow_rank_and_its_line(lab, fault, doing, place):
     lab.run("ranks", "ranks=16", f"{fault}=11", f"delay_ms={DELAY_MS}", f"train={STEPS}").finish()
@@ -50,20 +62,19 @@ def test_the_first_finding_names_the_slow_rank_and_its_line(lab, fault, doing, p
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause", "place"),
+    ("ranks", "fault", "cause", "place"),
     [
-        ("skip", "never entered it", "// the slow kernel"),
-        ("other", "called another collective", "// the other"),
+        (16, "skip", "never entered it", "// the slow kernel"),
+        (6, "other", "called another collective", "// the other collective"),
     ],
 )
-def test_advise_and_dump_name_the_rank_that_hangs_a_job(lab, fault, cause, place):
-    job = lab.run("ranks", "ranks=16", f"{fault}=3", "train=10")
-    await_hang(lab)
+def test_advise_and_dump_name_the_rank_that_hangs_a_job(lab, ranks, fault, cause, place):
+    job = lab.run("ranks", f"ranks={ranks}", f"{fault}=3", "train=10")
+    await_hang(lab, ranks - 1)
     title = f"The job hangs in AllReduce: rank 3 {cause}"
-    everyone = "Ranks 0-2, 4-15 entered AllReduce #5 (16.0 MiB of float32) from"
-    wait_until(lambda: everyone in dump(lab, job.pid, "--children").output, "all have come to it")
+    everyone = f"Ranks 0-2, 4-{ranks - 1} entered AllReduce #5 (16.0 MiB of float32) from"
     told = dump(lab, job.pid, "--children").output.partition(title)[2]
-    assert line("// the collective") in told and line(place) in told
+    assert everyone in told and line("// the collective") in told and line(place) in told
 
     job.interrupt().finish(-signal.SIGINT)
     first = answer(lab, "advise")["findings"][0]
@@ -73,7 +84,7 @@ def test_advise_and_dump_name_the_rank_that_hangs_a_job(lab, fault, cause, place
 
 def test_a_dump_knows_of_a_rank_that_has_died(lab):
     job = lab.run("ranks", "ranks=3", "skip=1", "train=10")
-    await_hang(lab)
+    await_hang(lab, 2)
     [missing] = [each for each in psutil.Process(job.pid).children(True) if each.environ().get("RANK") == "1"]
     missing.kill()
     [hang] = json.loads(dump(lab, job.pid, "--children", "--json").output)["hangs"]
@@ -83,13 +94,12 @@ def test_a_dump_knows_of_a_rank_that_has_died(lab):
 def test_a_job_that_is_ended_while_ranks_wait_is_not_hung(lab):
     job = lab.run("ranks", "ranks=3", "slow_host=1", "delay_ms=300", "train=1000")
 
-    def is_waiting(recording):
-        trace = recording.trace
+    def is_waiting(trace):
         return (
             trace.column("kind") == Kind.COLLECTIVE
         ).sum() > 9 and Status.UNFINISHED in trace.events.status
 
-    lab.follow_until(is_waiting, "some ranks wait")
+    follow_until(lab, is_waiting, "some ranks wait")
     job.interrupt().finish(-signal.SIGINT)
     assert "hung-collective" not in [each["rule"] for each in answer(lab, "advise")["findings"]]
 

@@ -29,6 +29,7 @@ from hiptrace.analysis.ranks.lateness import Activity, excesses, race_of
 from hiptrace.analysis.ranks.loads import Loads, loads_of
 from hiptrace.analysis.ranks.matching import Waits, waits_of
 from hiptrace.analysis.ranks.naming import job_ranks, ranks_label
+from hiptrace.analysis.ranks.operations import numbered
 from hiptrace.analysis.ranks.stragglers import Straggler, stragglers_in
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace
@@ -94,7 +95,7 @@ def exposed_communication(facts: Facts) -> Iterator[Finding]:
         return
 
     each_ns = exposed_ns(compute, gpu, start_ns, end_ns)
-    firsts, sort = distinct(loads.label[chosen])
+    firsts, sort = distinct(numbered([each.name for each in loads.labels])[1][loads.label[chosen]])
     sort_ns = sum_by(sort, each_ns, len(firsts))
     worst = [chosen[sort == each] for each in np.argsort(-sort_ns)[:_MOST_TOLD] if sort_ns[each]]
     told = [
@@ -178,7 +179,7 @@ def _late_rank(facts: Facts, meetings: _Meetings, slow: Straggler) -> Finding:
     trace, exchanges, waits = facts.trace, meetings.exchanges, meetings.waits
     [activities] = excesses(Source.of(trace), [race_of(exchanges, waits, slow.waiters)])
     told = [
-        f"{duration(each.excess_ns)} more on {each.text}"
+        f"{duration(each.excess_ns)} to {each.text}"
         for each in activities[:_MOST_TOLD]
         if each.excess_ns * 10 >= activities[0].excess_ns
     ]
@@ -195,11 +196,12 @@ def _late_rank(facts: Facts, meetings: _Meetings, slow: Straggler) -> Finding:
         evidence=f"It came last to {slow.last_count:,} of {count(slow.count, 'collective')}. With no compute "
         f"beside it, it waited {duration(slow.own_ns)}, against a median of {duration(slow.usual_ns)} for "
         "the others."
-        + (f" On its way it spent {'; '.join(told)}." if told else "")
+        + (f" On its way it lost {'; '.join(told)}." if told else "")
         + (f" Also late: {ranks_label(others)}." if others else ""),
         remedy=_lateness_remedy(activities, is_pytorch=facts.is_pytorch(origin)),
         example=int(_positions(facts, np.array([example]))[0]),
         row=activities[0].row if activities else None,
+        upper_bound=bool(slow.companions),
     )
 
 

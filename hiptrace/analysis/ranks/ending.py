@@ -16,6 +16,7 @@ from hiptrace.analysis.core.columns import (
     split,
 )
 from hiptrace.analysis.core.naming import name_of, process_label
+from hiptrace.analysis.core.selection import EARLIEST_NS
 from hiptrace.analysis.ranks.exchanges import Exchanges, exchanges_of
 from hiptrace.analysis.ranks.lines import line_at
 from hiptrace.analysis.ranks.naming import job_ranks
@@ -60,10 +61,13 @@ def standings_in(trace: Trace, now_ns: int | None = None) -> list[Standing]:
         memberships.setdefault(each.process, []).append(
             Membership(each.key, each.size, each.rank, each.label)
         )
+    hole_ends_ns = {each.process: each.end_ns for each in sorted(trace.holes, key=lambda each: each.end_ns)}
+    # One stretch of a long trace may have nothing of a process.
+    present = set(trace.ops["process"][np.flatnonzero(np.bincount(events.op))].tolist())
     all_calls, duration_ns = np.arange(len(process_of_call)), exchanges.duration_ns
     for process in sorted(members):
         calls = all_calls[calls_of.get(process, slice(0))]
-        last_call_ns = lanes.called_ns[calls].max(initial=0)
+        last_call_ns = int(lanes.called_ns[calls].max(initial=0))
         standing = Standing(
             host=trace.processes[process].host,
             pid=trace.processes[process].pid,
@@ -75,7 +79,7 @@ def standings_in(trace: Trace, now_ns: int | None = None) -> list[Standing]:
             open_call=_latest(trace, open_of.get(process)),
             still_ns=ends_still_ns if now_ns is None else now_ns - progress_ns.get(process, 0),
             longest_ns=int(duration_ns[exchanges.calls.exchange[calls]].max(initial=0)),
-            has_hole=any(each.process == process and each.end_ns >= last_call_ns for each in trace.holes),
+            has_hole=process not in present or hole_ends_ns.get(process, EARLIEST_NS) >= last_call_ns,
         )
         found.append(standing)
     return found

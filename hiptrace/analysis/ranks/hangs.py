@@ -25,6 +25,10 @@ class Member:
     def stuck(self) -> Entry | None:
         return next((each for each in self.lane.entries if not each.is_finished), None)
 
+    @property
+    def last_sequence(self) -> int:
+        return self.lane.entries[-1].sequence if self.lane.entries else 0
+
     def entry_at(self, sequence: int) -> Entry | None:
         """Where collectives are not numbered, each rank's first unfinished one is taken to be the same."""
         if not sequence:
@@ -124,9 +128,7 @@ def _hang_on(channel: Channel, label: str, members: list[Member]) -> Hang | None
     stuck = {each: entry for each in members if (entry := each.stuck)}
     if size != NONE and len(members) > size:
         members = list(stuck)  # They are of several communicators, so nobody can be called absent.
-    is_numbered = bool(channel.key) and all(
-        each.lane.entries[-1].sequence for each in members if each.lane.entries
-    )
+    is_numbered = bool(channel.key) and all(each.last_sequence for each in members if each.lane.entries)
     if is_numbered:
         members = _still_recorded(members)
     sequences = [stuck[each].sequence for each in members if each in stuck]
@@ -177,12 +179,11 @@ def _still_recorded(members: list[Member]) -> list[Member]:
         if entry.is_finished and entry.name in _NEEDS_ALL_RANKS
     ]
     reached = max(finished, default=0)
-    return [each for each in members if not each.lane.entries or each.lane.entries[-1].sequence >= reached]
+    return [each for each in members if each.last_sequence >= reached]
 
 
 def _is_known_to_be_absent(member: Member, sequence: int) -> bool:
-    entries = member.lane.entries
-    return not member.standing.has_hole and not (sequence and entries and entries[-1].sequence > sequence)
+    return not member.standing.has_hole and not 0 < sequence < member.last_sequence
 
 
 def skipped_by(member: Member, hang: Hang) -> Entry | None:

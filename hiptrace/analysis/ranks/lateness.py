@@ -204,5 +204,5 @@ def _described(trace: Trace, sort: int, row: int) -> str:
     if sort == _WORK:
         what, relation = name_of(trace, op["name"]).short, "from"
     else:
-        what, relation = f"idle: {Cause(sort).label}", "at" if sort in _BLAMED_ON_A_CALL else "before"
+        what, relation = Cause(sort).label, "at" if sort in _BLAMED_ON_A_CALL else "before"
     return f"{what} {relation} {line}" if line else what

@@ -75,12 +75,15 @@ def _straggler_of(
     usual_ns = round(np.median([each for other, each in waited.items() if other != slowest]))
     lateness_ns, own = usual_ns - waited[slowest], counted[device == slowest]
     waiters = counted[(exchanges.device[waits.last[counted]] == slowest) & (waits.waiting_ns[counted] > 0)]
+    late = [other for other, each in waited.items() if 2 * (usual_ns - each) >= lateness_ns]
+    last_count = int(np.count_nonzero(waits.last[own] == own))
     # Some rank always waits least, so it must be by more than chance explains.
     less_ns = mean_ns[waits.last[own]] - waits.waiting_ns[own]
     is_steady = less_ns.sum() > _CLEAR_DEVIATIONS * np.linalg.norm(less_ns)
-    if lateness_ns <= 0 or not len(waiters) or not (is_steady or lateness_ns >= _CLEAR_SHARE * usual_ns):
+    is_telling = len(own) >= _MANY or (last_count == len(own) and late == [slowest])
+    is_far_behind = is_telling and lateness_ns >= _CLEAR_SHARE * usual_ns
+    if lateness_ns <= 0 or not len(waiters) or not (is_steady or is_far_behind):
         return None
-    late = [other for other, each in waited.items() if 2 * (usual_ns - each) >= lateness_ns]
     return Straggler(
         device=slowest,
         team=list(waited),
@@ -88,6 +91,6 @@ def _straggler_of(
         waiters=waiters,
         own_ns=waited[slowest],
         usual_ns=usual_ns,
-        last_count=int(np.count_nonzero(waits.last[own] == own)),
+        last_count=last_count,
         count=len(own),
     )

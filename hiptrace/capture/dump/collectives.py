@@ -41,13 +41,14 @@ def split_by_stacks(dumped: Sequence[Process]) -> Split | None:
         and (each.uses_collectives or _collective_call(each.threads[0]))
     ]
     places = [each for each in groups_of(ranks) if each.is_main and _waiting_call(each.thread)]
-    if not places or not len(places[-1].members) < len(ranks) <= 2 * len(places[-1].members):
+    if not places:
         return None
     waiting = places[-1].processes
-    is_waiting = set(map(id, waiting))
-    return Split(
-        _waiting_call(places[-1].thread), waiting, [each for each in ranks if id(each) not in is_waiting]
-    )
+    # A rank's launcher or its workers may have the same rank in their environment.
+    waiting_ranks = {each.rank for each in waiting}
+    elsewhere = [each for each in ranks if each.rank not in waiting_ranks]
+    is_split = 0 < len({each.rank for each in elsewhere}) <= len(waiting_ranks)
+    return Split(_waiting_call(places[-1].thread), waiting, elsewhere) if is_split else None
 
 
 def _waiting_call(thread: Thread) -> str:
