@@ -119,6 +119,7 @@ int main(int argc, char** argv) {
     {"fail", [&](long) { printf("%d\n", ncclBcast(rank.data, 1, ncclInt8, rank.job.size, rank.comm, rank.stream)); }},
     {"fail_to_join", [&](long) { printf("%d\n", ncclCommInitRank(&rank.comm, 1, rank.job.next_id(), 1)); }},
     {"compute", repeated([&] { compute<<<1, 64, 0, rank.stream>>>(); })},
+    {"events", repeated([&] { CHECK(hipEventDestroy(new_event())); })},
     {"stop", [&](long) { (void)hipProfilerStop(); }},
     {"start", [&](long) { (void)hipProfilerStart(); }},
     {"sync", [&](long) { CHECK(hipDeviceSynchronize()); }},

@@ -8,6 +8,7 @@
 """
 
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -31,6 +32,14 @@ def python(version):
     return (
         Path(sys.executable) if version == "3.15" else built(BUILD / f"python-{version}" / "bin" / "python")
     )
+
+
+def torchrun(interpreter, rank_count):
+    """The start of a command whose ranks meet on the loopback interface."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [interpreter, "-m", "torch.distributed.run", f"--nproc-per-node={rank_count}", *meeting]
 
 
 @dataclass(frozen=True)

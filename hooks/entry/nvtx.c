@@ -66,7 +66,8 @@ static void record(RangeAction *put, const char *text, uint64_t id) {
   static const Platform platform = {.name = "nvtx"};
   static Runtime runtime = {.platform = &platform};
   uint16_t epoch = ring && !is_silent ? (uint16_t)ring->epoch : 0;
-  if (!epoch) return;
+  // NCCL has a range around each of its functions, also when it is hiptrace that calls.
+  if (!epoch || this_thread.is_ours) return;
   Call call = {.runtime = &runtime, .thread = &this_thread, .epoch = epoch};
   if (call.thread->poll.hook) poll_end(call.thread);
   session_join(call.thread, epoch);

@@ -68,7 +68,7 @@ static Collective read_collective(const Call *call, Communicator communicator) {
     uint64_t received = sum(pointer_at(call, entry->size[1]), communicator.size);
     collective.buffer_count = sent > received ? sent : received;
   } else {
-    collective.count = call_size_bytes(call);
+    collective.count = call->argument[entry->size[0]];
     collective.buffer_count = collective.count * (entry->flags & COUNT_OF_EACH_RANK ? (uint64_t)later(communicator.size, 0) : 1);
   }
   return collective;
@@ -77,7 +77,7 @@ static Collective read_collective(const Call *call, Communicator communicator) {
 void on_collective(Call *call) {
   Communication *own = &call->thread->communication;
   Communicator communicator = communicator_of(call, pointer_at(call, call->entry->communicator));
-  // A program must let one call end before it makes the next, even if hiptrace did not see it ask.
+  // A program must let one call end before it makes the next, even if it was not seen to ask.
   carriers_end_deferred(call, communicator.id, 0);
   Pending pending = {.collective = read_collective(call, communicator), .stream = pointer_at(call, call->entry->stream),
                      .ordinal = communicator.ordinal, .epoch = call->epoch};
@@ -98,6 +98,7 @@ void on_collective(Call *call) {
   if (has_failed(call) || !added) communicator_lose_count(communicator.id);
   if (!added) return put_return(call, pending.returned);
   added->returned.end_ns = now_ns();
+  if (has_failed(call) && call->is_recorded) added->returned.error = error_id(call);
   if (!own->group_depth) carriers_end_group(call, false);
 }
 

@@ -144,6 +144,7 @@ def sanitized(tmp_path_factory):
     [
         "demo",
         "steps tick=300 threads=300 streams=20 module=5 idle=5 stop tick start sync fork reset tick _exit=0",
+        "collectives join reduce=600 ring capture replay=3 split nonblocking=3 sync fail destroy",
     ],
 )
 def test_the_hooks_run_clean_under_asan_and_ubsan(sanitized, runtime, command, tmp_path):

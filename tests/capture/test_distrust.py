@@ -56,7 +56,7 @@ def test_random_records(tmp_path, seed):
         # Mostly zeros and small numbers, so that ids and tickets meet; sometimes anything.
         raw = random.integers(0, 256 if seed % 3 == 0 else 12, (count, 80), np.uint8)
         raw *= random.random((count, 80)) < (0.9, 0.1, 0.3)[seed % 3]
-        raw[:, 8] = random.integers(0, 13, count)
+        raw[:, 8] = random.integers(0, 18, count)
         records.view("V80")[:count] = raw.view("V80")[:, 0]
         records["stamp"][:count], records["epoch"][:count] = np.arange(count) + 1, 1
         records["type"][:count] = random.integers(0, 6, count)

@@ -19,7 +19,7 @@ class Array3D(ctypes.Structure):
 
 cuda = ctypes.CDLL(sys.argv[1])
 cuda.cuInit(0)
-stream, device, pinned, nodes = c_void_p(), c_void_p(), c_void_p(), c_int()
+stream, device, pinned, nodes = c_void_p(), c_void_p(), c_void_p(), c_long()
 cuda.cuStreamCreateWithPriority(byref(stream), 1, 0)
 scale, tile = Function(b"_Z5scaleIfEvPT_", 0), Function(b"tile", 1)
 if "wait" in sys.argv:

@@ -80,7 +80,11 @@ int cuStreamGetCtx(Stream *stream, void **out) { return *out = &legacy, 0; }
 int cuStreamGetFlags(Stream *stream, unsigned *flags) { return *flags = stream->flags, 0; }
 int cuStreamSynchronize(Stream *stream) { return wait_for(find(stream, &legacy)); }
 int cuStreamBeginCapture_v2(Stream *stream) { return stream->is_capturing = 1, 0; }
-int cuStreamEndCapture(Stream *stream, int *nodes) { return *nodes = stream->nodes, stream->is_capturing = 0; }
+// A graph's handle is the number of its nodes.
+int cuStreamEndCapture(Stream *stream, long *graph) { return *graph = stream->nodes, stream->is_capturing = 0; }
+int cuStreamGetCaptureInfo(Stream *stream, int *status, uint64_t *id) { return *status = stream->is_capturing, *id = 0; }
+int cuGraphInstantiateWithFlags(void **out) { return *out = malloc(1), 0; }
+int cuGraphDestroy(void) { return 0; }
 int cuStreamIsCapturing(Stream *stream, int *status) { return *status = find(stream, &legacy)->is_capturing, 0; }
 
 int cuEventCreate(Event **out) { return *out = calloc(1, sizeof **out), 0; }

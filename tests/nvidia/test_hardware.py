@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import hiptrace
 from hiptrace.trace.model import Kind, Status
 from hiptrace.trace.reader import read_trace
 from tests import rig
+from tests.recording.recording import Recording
 
 HERE = Path(__file__).parent
 HIPTRACE = [sys.executable, "-m", "hiptrace"]
@@ -144,3 +146,67 @@ def test_a_planted_item_and_a_slow_loader_are_found_by_their_lines(tmp_path, way
     assert rule_at[f"train (starved.py:{line_of['the wait']})"].startswith(("wait-", "blocking-"))
     forward = recording.stats("operator", under="^forward$").to_pylist()
     assert {row["name"]: row["launches"] for row in forward}["aten::relu"] == 20 * 48
+
+
+def run_on_nccl(folder, way):
+    """Returns the job's results, and the name and count of each call as NCCL itself logged them."""
+    output, log, pipe = folder / "trace.hiptrace", folder / f"{way}.log", subprocess.PIPE
+    variables = {"DEBUG": "INFO", "DEBUG_SUBSYS": "COLL", "DEBUG_FILE": str(log), "SOCKET_IFNAME": "lo"}
+    environment = os.environ | {f"NCCL_{name}": value for name, value in variables.items()}
+    command = [*rig.torchrun(sys.executable, 1), HERE / "distributed.py"]
+    if way == "run":
+        command = [*HIPTRACE, "run", "-o", output, *command]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as job:
+        pid = next(line.strip() for line in job.stdout if line.strip().isdigit())
+        if way == "attach":
+            unseen_bytes = log.stat().st_size
+            with subprocess.Popen([*HIPTRACE, "attach", pid, "-o", output], stderr=pipe) as tracer:
+                assert b"recording" in tracer.stderr.readline()
+                results = job.communicate("\n")[0]
+                tracer.communicate()
+        else:
+            unseen_bytes, results = 0, job.communicate("\n")[0]
+    assert job.returncode == 0
+    calls = re.findall(r"(\w+): opCount \w+ sendbuff .* count (\d+) datatype", log.read_text()[unseen_bytes:])
+    return results, [(name, int(count)) for name, count in calls]
+
+
+@pytest.fixture(scope="module")
+def untraced_results(tmp_path_factory):
+    return run_on_nccl(tmp_path_factory.mktemp("nccl"), "untraced")[0]
+
+
+@pytest.mark.gpu
+@needs_gpu
+@needs_torch
+@pytest.mark.parametrize("way", ["run", "attach"])
+def test_the_collectives_of_pytorch_under_torchrun(tmp_path, untraced_results, way):
+    results, logged = run_on_nccl(tmp_path, way)
+    assert results == untraced_results and len(results) > 64
+    recording = Recording(read_trace(tmp_path / "trace.hiptrace"))
+    events = sorted(recording.events, key=lambda event: event.call_start_ns)
+    collectives = [event for event in events if event.kind == Kind.COLLECTIVE]
+    replayed = [each for each in collectives if each.api.full.startswith("cuGraphLaunch")]
+    captured = [each for each in events if each.kind == Kind.CALL and each.text == "ncclAllGather"]
+    called = [each for each in events if each in captured or (each in collectives and each not in replayed)]
+    assert [each.text.removeprefix("nccl") for each in called] == [name for name, _ in logged]
+    for event, (_, count) in zip(called, logged, strict=True):
+        assert event.kind == Kind.CALL or event.collective.count == count
+    rounds = 2 if way == "run" else 1
+    assert len(captured) == rounds
+    assert [(each.text, each.bytes) for each in replayed] == [("AllGather", 4096)] * 3 * rounds
+    assert {recording.events[each.parent].kind for each in replayed} == {Kind.REPLAY}
+
+    last = {each.text: each for each in collectives if each.bytes == 4096 and each not in replayed}
+    assert last["Send"].parent == last["Recv"].parent
+    kernel = recording.events[last["Send"].parent]
+    assert "ncclDevKernel" in kernel.text and kernel.status == Status.TIMED
+    assert recording.events[last["AllGather"].parent].kind == Kind.COPY
+    source = (HERE / "distributed.py").read_text().splitlines()
+    assert source[recording.line(last["AllReduce"]).line - 1].endswith("# the all-reduce")
+    assert source[recording.line(replayed[-1]).line - 1].endswith("# the captured one")
+
+    [communicator] = recording.trace.communicators
+    assert (communicator.size, communicator.rank, bool(communicator.key)) == (1, 0, way == "run")
+    numbers = [each.sequence for each in collectives if each.text not in ("Send", "Recv")]
+    assert numbers == ([*range(1, len(numbers) + 1)] if way == "run" else [0] * len(numbers))

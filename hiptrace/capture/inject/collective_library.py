@@ -1,4 +1,4 @@
-"""Finds RCCL's or NCCL's functions in a process: in their own library, or in one that they are linked into."""
+"""Finds RCCL's or NCCL's functions in a process: in their own library, or linked into another."""
 
 from __future__ import annotations
 
