@@ -66,7 +66,15 @@ def sampled_trace(launches: int) -> Trace:
     return trace
 
 
+def looping_trace(launches: int) -> Trace:
+    """Steps of 1,000 launches, which only their repetition tells."""
+    trace = synthetic_trace(launches, kernels=200, streams=1, threads=1)
+    trace.events.op[:] = np.resize(trace.events.op[:1000], launches)
+    return trace
+
+
 SHAPES = {
+    "steps of 1,000 launches": looping_trace,
     "8 streams": synthetic_trace,
     "20,000 kernels": lambda launches: synthetic_trace(launches, kernels=20_000),
     "512 streams": lambda launches: synthetic_trace(launches, streams=512, threads=16),
@@ -110,7 +118,7 @@ def time_windows(path: Path) -> bool:
 
 
 def time_groupings(path: Path) -> None:
-    for by in ("call", "range", "site", "stream", "shape", "idle"):
+    for by in ("call", "range", "site", "stream", "shape", "idle", "class", "step", "path"):
         figure(f"hiptrace stats --by {by}", measure(*HIPTRACE, "stats", path, "--by", by).wall_s, "s")
     figure("hiptrace diff", measure(*HIPTRACE, "diff", path, path).wall_s, "s")
 
@@ -144,7 +152,7 @@ def main(launches: int, growth: bool) -> None:
             heading(f"Analysis of {launches:,} launches, {shape}")
             write_trace(make(launches), path)
             met += [*time_commands(path, launches), time_windows(path)]
-            if make is ranged_trace:
+            if make in (ranged_trace, looping_trace):
                 time_groupings(path)
         heading(f"Analysis of {launches:,} launches, {RANKS} ranks")
         ranks.mkdir()

@@ -48,20 +48,26 @@ def with_callers(site: str, callers: str) -> str:
 
 
 def _step_label(row: Any) -> str:
-    return row.name + (f" of {row.process}" if row.process else "") + (", warm-up" if row.warm_up else "")
+    return (
+        str(row.name) + (f" of {row.process}" if row.process else "") + (", warm-up" if row.warm_up else "")
+    )
 
 
 def _collective_label(row: Any) -> str:
     payload = " ".join(filter(None, [units.size(row.bytes) if row.bytes else "", row.data_type]))
     return (
-        row.name
+        str(row.name)
         + (f" of {payload}" if payload else "")
         + (f" on {row.communicator}" if row.communicator else "")
     )
 
 
 def _path_label(row: Any) -> str:
-    return row.name + (f" at {row.site}" if row.site else "") + (f" in {row.process}" if row.process else "")
+    return (
+        str(row.name)
+        + (f" at {row.site}" if row.site else "")
+        + (f" in {row.process}" if row.process else "")
+    )
 
 
 _SELF = (Column("Self", "self_ns", units.duration),)

@@ -125,7 +125,8 @@ def test_a_small_grid_matters_only_with_nothing_beside_it():
 def test_outliers_are_rare_and_far_from_their_own_shape():
     assert stakes(kernels_in_a_row([10] * 50 + [900] + [10] * 50)) == {"outliers": 890}
     assert stakes(kernels_in_a_row([10, 10, 900] * 30)) == {}
-    assert stakes(kernels_in_a_row([10] * 50 + [900], name="ncclDevKernel_Generic")) == {}
+    collectives = kernels_in_a_row([10] * 50 + [900], name="ncclDevKernel_Generic")
+    assert stakes(collectives) == {"exposed-communication": 1400}
     two_shapes = kernels_in_a_row([900] * 20, kernels_in_a_row([10] * 500), start=5000, blocks=9999)
     assert stakes(two_shapes) == {}
 

@@ -34,12 +34,14 @@ from hiptrace.analysis.steps.gathering import Run
 from hiptrace.analysis.steps.path import time_on_paths
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Direction, Kind, Status, Trace
+from hiptrace.trace.piece import Piece
 
 NO_GAP = 255
 REPEATED = 10
 """What happens less often than this is set-up, not the steady loop."""
 _FEWEST_REPEATS = 2
 _READ_BACK_BYTES = 4096
+_FOLLOWED_EVENTS = 500_000
 MOST_PER_RULE = 5
 SLOWED_BY_TRACING = "Tracing slows each call, so an untraced run saves less."
 
@@ -166,11 +168,20 @@ class Facts:
 
     @cached_property
     def _on_path_ns(self) -> Ints:
-        return gather(time_on_paths(self.trace), self.work.row)
+        """NONE where the path was not followed: in a long trace, a part in the middle stands for the rest."""
+        events, on_path_ns = self.trace.events, np.full(len(self.trace.events), NONE)
+        if is_complete(self.trace):
+            first = max(len(events) - _FOLLOWED_EVENTS, 0) // 2
+            part = slice(first, first + _FOLLOWED_EVENTS)
+            on_path_ns[part] = time_on_paths(
+                Piece(np.arange(len(events))[part], events[part]).as_trace(self.trace)
+            )
+        return gather(on_path_ns, self.work.row)
 
     def path_share(self, position: Ints) -> float:
-        """How much of this work's time is on the critical path. Untimed work hides the path."""
-        if not is_complete(self.trace):
+        """How much of this work's time is on the critical path. All of it, where that is not known."""
+        position = position[gather(self._on_path_ns, position) != NONE]
+        if not len(position):
             return 1.0
         ops = self.trace.ops[np.unique(gather(self.work.op, position))]
         # A path runs over one of a process's GPUs at a time, and stands for the others that do the same.

@@ -57,14 +57,14 @@ class Dependencies:
         """The node whose end let each go on, on the GPU or through a wait of the host's, or NONE."""
         self._follow_stream_waits()
         self._follow_unrecorded_waits()
-        self.waits_for_host: Mask = self.launched_ns > self._end_of(self.before)
+        self.waits_for_host: Mask = self.launched_ns > self.end_of(self.before)
         self._follow_the_host()
 
     def _column(self, name: str, rows: Ints) -> Ints:
         return gather(self.trace.ops[name], gather(self.trace.events.op, rows))
 
-    def _end_of(self, nodes: Ints) -> Ints:
-        return np.where(nodes == NONE, EARLIEST_NS, self.end_ns[nodes])
+    def end_of(self, nodes: Ints) -> Ints:
+        return gather(np.append(self.end_ns, EARLIEST_NS), nodes)
 
     def _last_ended(self, nodes: Ints, by_ns: Ints) -> Ints:
         """For each time, the last of these nodes to have ended, or NONE."""
@@ -107,7 +107,7 @@ class Dependencies:
 
         That covers the null stream, a full GPU, and the traces of tools that keep no events.
         """
-        is_late = self.start_ns - np.maximum(self.launched_ns, self._end_of(self.before)) > LAUNCH_LATENCY_NS
+        is_late = self.start_ns - np.maximum(self.launched_ns, self.end_of(self.before)) > LAUNCH_LATENCY_NS
         for part in self.processes.values():
             nodes, late = self._nodes[part], np.flatnonzero(is_late[part])
             self.before[nodes[late]] = np.maximum(self.before[nodes[late]], self._last_before(nodes, late))
@@ -126,9 +126,9 @@ class Dependencies:
                 awaited[part] = self._last_ended(self._streams.get(stream, waits[:0]), returned_ns[part])
         kind = self._column("kind", waits)
         linked = np.where(is_gpu_work(kind), self.node_of_row[waits], self._awaited_by(waits))
-        is_linked = (linked != NONE) & (self._end_of(linked) <= returned_ns + CLOCK_SLACK_NS)
+        is_linked = (linked != NONE) & (self.end_of(linked) <= returned_ns + CLOCK_SLACK_NS)
         awaited[is_linked] = linked[is_linked]
-        did_wait = self._end_of(awaited) > events.call_start_ns[waits]
+        did_wait = self.end_of(awaited) > events.call_start_ns[waits]
         return waits[did_wait], awaited[did_wait]
 
     def _follow_the_host(self) -> None:

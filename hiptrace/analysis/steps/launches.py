@@ -17,6 +17,7 @@ from hiptrace.analysis.core.columns import (
     gather,
     launcher_of,
     ops_of,
+    pick,
     rows_of,
     split,
 )
@@ -51,10 +52,10 @@ class ProcessLaunches:
         self.trace, self.process, self.work, self._waits = trace, process, rows, waits
         events = trace.events
         self.launcher = launcher_of(trace, rows)
-        rows = rows[self.launcher == rows]
+        rows = pick(rows, self.launcher == rows)
         has_call = gather(trace.ops["thread"] != NONE, gather(events.op, rows))
         self._has_calls = bool(2 * np.count_nonzero(has_call) >= len(rows))
-        rows = rows[has_call if self._has_calls else events.status[rows] == Status.TIMED.value]
+        rows = pick(rows, has_call if self._has_calls else events.status[rows] == Status.TIMED.value)
         start_ns = gather(events.call_start_ns if self._has_calls else events.gpu_start_ns, rows)
         if (start_ns[1:] < start_ns[:-1]).any():
             order = np.argsort(start_ns, kind="stable")
@@ -75,11 +76,12 @@ class ProcessLaunches:
     def _waits_after(self) -> tuple[Ints, Ints]:
         """The launching threads' waits, with the launch that each follows. Other threads only watch."""
         trace = self.trace
-        launches = np.zeros(len(trace.threads) + 1, bool)
-        launches[gather(trace.ops["thread"], self._op)] = True
-        waits = self._waits[launches[trace.ops["thread"][trace.events.op[self._waits]]]]
-        after = np.searchsorted(self.start_ns, trace.events.call_start_ns[waits], "right") - 1
-        return waits[after >= 0], after[after >= 0]
+        threads = trace.ops["thread"][np.bincount(self._op, minlength=len(trace.ops)) > 0]
+        waits = pick(
+            self._waits, gather(np.isin(trace.ops["thread"], threads), gather(trace.events.op, self._waits))
+        )
+        after = np.searchsorted(self.start_ns, gather(trace.events.call_start_ns, waits), "right") - 1
+        return pick(waits, after >= 0), pick(after, after >= 0)
 
     @cached_property
     def _is_awaited(self) -> Mask:
@@ -113,7 +115,8 @@ class ProcessLaunches:
         return times_ns
 
     def pauses_ns(self, places: Ints) -> Ints:
-        return self.start_ns[places] - self._end_ns[places - 1]
+        pauses_ns: Ints = self.start_ns[places] - self._end_ns[places - 1]
+        return pauses_ns
 
     def traits_of(self, part: slice) -> Traits:
         trace = self.trace

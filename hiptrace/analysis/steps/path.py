@@ -55,7 +55,7 @@ def critical_path(trace: Trace, from_ns: int, to_ns: int) -> list[Part]:
     nodes = _walk(graph, int(last), from_ns, _last_comers(graph))
     before, call = graph.before[nodes], graph.call[nodes]
     start_ns, events = _begun_ns(graph, nodes), trace.events
-    free_ns = np.where(before == NONE, EARLIEST_NS, graph.end_ns[before])
+    free_ns = graph.end_of(before)
 
     def stretch(rows: Ints, cause: Any, begin_ns: Ints, end_ns: Ints) -> Part:
         length_ns = (end_ns.clip(from_ns, to_ns) - begin_ns.clip(from_ns, to_ns)).clip(min=0)
@@ -120,10 +120,7 @@ def _walk(graph: Dependencies, node: int, from_ns: int, last_comers: dict[int, i
 
 def _begun_ns(graph: Dependencies, nodes: Ints) -> Ints:
     """Work that overlaps what it follows is on the path only from the end of that."""
-    before = graph.before[nodes]
-    begun_ns: Ints = np.maximum(
-        graph.start_ns[nodes], np.where(before == NONE, EARLIEST_NS, graph.end_ns[before])
-    )
+    begun_ns: Ints = np.maximum(graph.start_ns[nodes], graph.end_of(graph.before[nodes]))
     return begun_ns
 
 
@@ -150,12 +147,12 @@ def _thread_parts(trace: Trace, calls: Ints, causes: NDArray[Any], times: Union)
     calls = calls[np.argsort(gather(events.call_start_ns, calls), kind="stable")]
     returned_ns = np.maximum.accumulate(gather(events.call_end_ns, calls))
     free_ns = np.append(EARLIEST_NS, returned_ns)
-    called_ns = np.maximum(gather(events.call_start_ns, calls), free_ns[:-1])
-    yield Part(calls, gather(causes, gather(events.op, calls)), times.within(called_ns, returned_ns))
+    called_ns = np.append(np.maximum(gather(events.call_start_ns, calls), free_ns[:-1]), LATEST_NS)
+    to_free_ns, to_called_ns = times.before(free_ns), times.before(called_ns)
+    yield Part(calls, gather(causes, gather(events.op, calls)), to_free_ns[1:] - to_called_ns[:-1])
 
     # The time after the last call counts with that call.
-    calls, called_ns = np.append(calls, calls[-1]), np.append(called_ns, LATEST_NS)
-    between_ns = times.within(free_ns, called_ns)
+    calls, between_ns = np.append(calls, calls[-1]), to_called_ns - to_free_ns
     long = np.flatnonzero(between_ns > LAUNCH_PACE_NS)
     end_ns = np.minimum(called_ns[long], times.end_ns[-1])
     sampled = sampled_time(trace, end_ns - between_ns[long], end_ns, calls[long])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hiptrace.analysis.core import stacks
-from hiptrace.analysis.core.columns import communication_ops, gather, launcher_of, sum_by
+from hiptrace.analysis.core.columns import communication_ops, gather, launcher_of, pick, split, sum_by
 from hiptrace.analysis.core.naming import name_of, process_label
 from hiptrace.analysis.core.selection import LATEST_NS, Selection
 from hiptrace.analysis.idle.causes import Cause
@@ -73,28 +73,26 @@ def path_stats(source: Source, selection: Selection, progress: Progress) -> list
 
 
 def _add(trace: Trace, part: Part, totals_ns: Counter[_Key], counts: Counter[_Key]) -> None:
-    used = np.flatnonzero(part.length_ns > 0)
-    rows, op_count = part.row[used], len(trace.ops)
+    is_used = part.length_ns > 0
+    rows, length_ns = pick(part.row, is_used), pick(part.length_ns, is_used)
     op = gather(trace.events.op, rows)
     # Work in a graph whose capture was not seen has the line of its replay.
-    has_line = trace.user_sites(trace.ops) != NONE
-    line_op = np.where(has_line[op], op, gather(trace.events.op, launcher_of(trace, rows)))
-    keys, group = np.unique(
-        (part.cause[used].astype(np.int64) * op_count + op) * op_count + line_op, return_inverse=True
-    )
-    sums_ns, is_communication = sum_by(group, part.length_ns[used], len(keys)), communication_ops(trace)
-    for packed, total_ns, number in zip(
-        keys.tolist(), sums_ns.tolist(), np.bincount(group).tolist(), strict=True
-    ):
-        cause, index = divmod(packed // op_count, op_count)
-        own = trace.ops[index]
-        if cause != WORK:
-            name, sort = Cause(cause).label, Cause(cause).name.lower()
-        else:
-            name = name_of(trace, own["name"]).short
-            sort = "communication" if is_communication[index] else _WORK_CAUSES[Kind(own["kind"])]
-        describe = stacks.activity_of if own["kind"] == Kind.SAMPLE else stacks.line_of
-        process = process_label(trace, own["process"]) if len(trace.processes) > 1 else ""
-        key = name, sort, describe(trace, trace.ops[packed % op_count]), process
-        totals_ns[key] += total_ns
-        counts[key] += number
+    has_line = gather(trace.user_sites(trace.ops) != NONE, op)
+    line_op = np.where(has_line, op, gather(trace.events.op, launcher_of(trace, rows)))
+    is_communication = communication_ops(trace)
+    label = np.where(line_op == op, 0, line_op + 1) * (WORK + 1) + pick(part.cause, is_used)
+    for packed, own in split(label).items():
+        line, cause = divmod(packed - (WORK + 1), WORK + 1)
+        sums_ns, numbers = sum_by(op[own], length_ns[own], len(trace.ops)), np.bincount(op[own])
+        for index in np.flatnonzero(numbers).tolist():
+            blamed = trace.ops[index]
+            if cause != WORK:
+                name, sort = Cause(cause).label, Cause(cause).name.lower()
+            else:
+                name = name_of(trace, blamed["name"]).short
+                sort = "communication" if is_communication[index] else _WORK_CAUSES[Kind(blamed["kind"])]
+            describe = stacks.activity_of if blamed["kind"] == Kind.SAMPLE else stacks.line_of
+            process = process_label(trace, blamed["process"]) if len(trace.processes) > 1 else ""
+            key = name, sort, describe(trace, blamed if line == NONE else trace.ops[line]), process
+            totals_ns[key] += int(sums_ns[index])
+            counts[key] += int(numbers[index])

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hiptrace.analysis.core.columns import (
     Ints,
@@ -16,6 +17,7 @@ from hiptrace.analysis.core.columns import (
     gather,
     gpu_work,
     ops_of,
+    order_by,
     pick,
     rows_of,
     split,
@@ -188,10 +190,10 @@ class _Measure:
         return gpu_work(self._trace)
 
     @cached_property
-    def _op_masks(self) -> tuple[Mask, Mask, Mask]:
-        """Which ops are kernels; which compute; and which compute or communicate."""
-        runs = ops_of(self._trace, Kind.KERNEL, Kind.REPLAY)
-        return ops_of(self._trace, Kind.KERNEL), runs & ~communication_ops(self._trace), runs
+    def _tier_of_op(self) -> NDArray[np.int8]:
+        """0 for compute, 1 for communication and 2 for the rest. Time counts for the lowest that ran."""
+        runs_code = ops_of(self._trace, Kind.KERNEL, Kind.REPLAY)
+        return np.where(runs_code, communication_ops(self._trace), 2).astype(np.int8)
 
     @cached_property
     def _sample(self) -> Sample:
@@ -201,56 +203,72 @@ class _Measure:
     @cached_property
     def _slot_of_row(self) -> Ints:
         """2i + 1 for a launch of step i, and 2i for one just before it. Work with no known launch has 0."""
-        return np.zeros(len(self._trace.events), np.int64)
+        return np.zeros(len(self._trace.events), np.int32)
 
     def steps(self, launches: ProcessLaunches, cut: _Cut) -> Steps:
-        trace, events, count = self._trace, self._trace.events, len(cut.name)
-        name, called_ns, returned_ns = cut.name, cut.called_ns, cut.returned_ns
-        is_work = gather(self._is_work, launches.work)
-        rows, launcher = pick(launches.work, is_work), pick(launches.launcher, is_work)
-        op, status = gather(events.op, rows), gather(events.status, rows)
-        is_timed = status == Status.TIMED.value
-        start_ns, end_ns = gather(events.gpu_start_ns, rows), gather(events.gpu_end_ns, rows)
-
+        events, is_work = self._trace.events, gather(self._is_work, launches.work)
         edges = np.maximum.accumulate(np.column_stack([cut.first, cut.end]).ravel())
         sizes = np.diff(edges, prepend=0, append=len(launches.rows))
-        self._slot_of_row[launches.rows] = np.repeat(np.arange(len(sizes)), sizes)
-        slot = gather(self._slot_of_row, launcher)
-        first_ns, last_ns = np.full(2 * count + 1, LATEST_NS), np.full(2 * count + 1, EARLIEST_NS)
-        np.minimum.at(first_ns, slot, np.where(is_timed, start_ns, LATEST_NS))
-        np.maximum.at(last_ns, slot, np.where(is_timed, end_ns, EARLIEST_NS))
-        to_ns = np.maximum.accumulate(np.maximum(returned_ns, last_ns[1::2]))
+        self._slot_of_row[launches.rows] = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        rows, slot = pick(launches.work, is_work), gather(self._slot_of_row, pick(launches.launcher, is_work))
+        if (slot[1:] < slot[:-1]).any():
+            order = order_by(slot)
+            rows, slot = rows[order], slot[order]
+        status, op = gather(events.status, rows), gather(events.op, rows)
+        is_timed, is_sampled_out = status == Status.TIMED.value, status == Status.SAMPLED_OUT.value
+        timed = pick(rows, is_timed)
+        start_ns, end_ns = gather(events.gpu_start_ns, timed), gather(events.gpu_end_ns, timed)
+
+        slots, timed_slots = _Slots(slot, len(sizes)), _Slots(pick(slot, is_timed), len(sizes))
+        first_ns = timed_slots.reduce(np.minimum, start_ns, LATEST_NS)
+        last_ns = timed_slots.reduce(np.maximum, end_ns, EARLIEST_NS)
+        to_ns = np.maximum.accumulate(np.maximum(cut.returned_ns, last_ns[1::2]))
         free_ns = np.minimum(np.maximum.accumulate(last_ns)[:-1:2], first_ns[1::2])
-        from_ns = np.maximum(np.maximum(called_ns, free_ns), np.append(EARLIEST_NS, to_ns[:-1]))
+        from_ns = np.maximum(np.maximum(cut.called_ns, free_ns), np.append(EARLIEST_NS, to_ns[:-1]))
         from_ns = np.minimum(from_ns, to_ns)
 
-        def summed(values: np.ndarray) -> np.ndarray:
-            return sum_by(slot, values, 2 * count + 1)[1::2]
-
-        is_kernel, computes, runs = self._op_masks
-        rest_ns = error_ns = np.zeros(count)
-        if (is_sampled_out := status == Status.SAMPLED_OUT.value).any():
-            rest_ns, error_ns = Sample.from_terms(
-                summed(self._sample.terms(op) * is_sampled_out[:, np.newaxis])
-            )
-        timed = np.flatnonzero(is_timed)
-        by_device = split(gather(trace.ops["device"], op[timed])).values()
-        busy_ns = np.zeros((3, count), np.int64)
-        for part in by_device:
-            own = timed[part]
-            for level, chosen in enumerate((own[computes[op[own]]], own[runs[op[own]]], own)):
-                busy_ns[level] += union(start_ns[chosen], end_ns[chosen]).within(from_ns, to_ns)
+        rest_ns = error_ns = np.zeros(len(to_ns))
+        if is_sampled_out.any():
+            terms = sum_by(slot[is_sampled_out], self._sample.terms(op[is_sampled_out]), len(sizes))
+            rest_ns, error_ns = Sample.from_terms(terms[1::2])
+        work_ns = timed_slots.reduce(np.add, lengths(start_ns, end_ns), 0)[1::2]
         return Steps(
             launches.process,
-            name,
-            called_ns,
-            returned_ns,
+            cut.name,
+            cut.called_ns,
+            cut.returned_ns,
             from_ns,
             to_ns,
-            summed(gather(is_kernel, op)),
-            summed(np.ones(len(op), bool)),
-            summed(is_timed),
-            summed(lengths(start_ns, end_ns) * is_timed) + np.rint(rest_ns).astype(np.int64),
+            slots.reduce(np.add, gather(ops_of(self._trace, Kind.KERNEL), op), 0)[1::2],
+            slots.counts[1::2],
+            timed_slots.counts[1::2],
+            work_ns + np.rint(rest_ns).astype(np.int64),
             np.ceil(error_ns).astype(np.int64),
-            *np.diff(busy_ns // max(len(by_device), 1), axis=0, prepend=0),
+            *self._split(pick(op, is_timed), start_ns, end_ns, from_ns, to_ns),
         )
+
+    def _split(self, op: Ints, start_ns: Ints, end_ns: Ints, from_ns: Ints, to_ns: Ints) -> Ints:
+        """The time with compute, with only communication, and with only copies, as a mean of the GPUs."""
+        busy_ns = np.zeros((3, len(to_ns)), np.int64)
+        by_device = split(gather(self._trace.ops["device"], op)).values()
+        for part in by_device:
+            tier = gather(self._tier_of_op, op[part])
+            for level in range(3):
+                if level == 0 or (tier == level).any():
+                    own = [pick(times_ns[part], tier <= level) for times_ns in (start_ns, end_ns)]
+                    own_ns = union(*own).within(from_ns, to_ns)
+                busy_ns[level] += own_ns
+        return np.diff(busy_ns // max(len(by_device), 1), axis=0, prepend=0)
+
+
+class _Slots:
+    """Values in the order of their slots."""
+
+    def __init__(self, slot: Ints, slot_count: int) -> None:
+        bounds = np.searchsorted(slot, np.arange(slot_count + 1, dtype=slot.dtype))
+        self.counts, self._firsts = np.diff(bounds), bounds[:-1]
+
+    def reduce(self, operation: np.ufunc, values: NDArray[Any], if_empty: int) -> Ints:
+        found, is_filled = np.full(len(self.counts), if_empty), self.counts > 0
+        found[is_filled] = operation.reduceat(values, self._firsts[is_filled], dtype=np.int64)
+        return found
