@@ -19,6 +19,7 @@ from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Progress, Trace, no_progress
 from hiptrace.trace.source import Source
 
+_MOST_CAUSES = 5
 # These follow work in its order, where the others only count it.
 _FOLLOWED: dict[str, tuple[type[Stats], Callable[[Source, Selection, Progress], Sequence[Stats]]]] = {
     "step": (StepStats, step_stats),
@@ -52,7 +53,9 @@ def remarks(by: str, rows: Sequence[Stats]) -> list[str]:
         totals_ns = Counter[str]()
         for part in cast(list[PathStats], rows):
             totals_ns[cause_label(part.cause)] += part.total_ns
-        shares = [f"{label} {percent(ns / totals_ns.total())}" for label, ns in totals_ns.most_common()]
+        shares = [
+            f"{label} {percent(ns / totals_ns.total())}" for label, ns in totals_ns.most_common(_MOST_CAUSES)
+        ]
         return [f"The path is {duration(totals_ns.total())} long: {', '.join(shares)}."]
     if by == "step" and rows:
         return ["Comm is communication with no compute beside it."]

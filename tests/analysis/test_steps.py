@@ -40,7 +40,9 @@ def test_steps_are_whole_iterations_and_not_their_layers():
 
 @pytest.mark.parametrize("every", [3, 10])
 @pytest.mark.parametrize(
-    "evaluation", [["metric"], FORWARD, [*FORWARD, "wait"] * 4], ids=["own", "one", "loop"]
+    "evaluation",
+    [["metric"], FORWARD, FORWARD + FORWARD[:61], [*FORWARD, "wait"] * 4],
+    ids=["own", "one", "as long", "loop"],
 )
 @pytest.mark.parametrize("end", [[], ["wait"]], ids=["queued", "awaited"])
 def test_an_evaluation_counts_for_its_step(every, evaluation, end):
@@ -62,6 +64,7 @@ def test_a_layer_that_waits_is_no_step_beside_a_backward_pass():
 
 def test_graph_decoding_has_a_step_for_each_replay():
     assert launches([*FORWARD, "wait"] + ["upload", "replay", "argmax", "wait"] * 40) == [4] * 40
+    assert launches([*FORWARD, "wait"] * 5 + ["replay", "argmax", "wait"] * 12) == [4] * 12
     assert launches(["replay"] * 40 + ["wait"]) == [3] * 40
 
 

@@ -58,17 +58,20 @@ def test_a_cause_and_a_finding_go_to_their_places(viewer, rows):
     viewer.click_row(table, 0)
     assert viewer.state.selection.id == table.record.row
     assert viewer.details()["Remedy"] == table.record.remedy
-    assert viewer.lanes.rect().contains(viewer.point_of(table.record.row))
+    assert viewer.lanes.rect().contains(viewer.point_of(table.record.row, on_gpu=False))
 
 
 def test_every_breakdown(viewer, rows, qtbot):
-    panel, firsts = viewer.workspace.breakdown, []
+    panel, names = viewer.workspace.breakdown, {}
     viewer.front(panel)
     for _ in range(panel.choice.count()):
-        firsts.append(viewer.settled().cells(panel.table, panel.choice.currentText())[0])
+        title = panel.choice.currentText()
+        names[title] = viewer.settled().cells(panel.table, title)
         panel.grab()
         qtbot.keyClick(panel.choice, Qt.Key.Key_Down)
-    assert firsts[:2] == ["hipDeviceSynchronize", "Memcpy HtoD"]
+    firsts = [names[title][0] for title in ("Call", "Copy or fill", "Class", "Step")]
+    assert firsts == ["hipDeviceSynchronize", "Memcpy HtoD", "other", "step (1)"]
+    assert [title for title in names if not names[title]] == ["Collective"]
     assert "<<<1024x2, 256>>>" in viewer.cells(panel.table, "Launch shape")
 
 

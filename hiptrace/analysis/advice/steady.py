@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hiptrace.analysis.core.columns import Ints, Mask, events_of, gather, launcher_of, ops_of
+from hiptrace.analysis.core.columns import Ints, Mask, gather, launcher_of, ops_of
 from hiptrace.analysis.core.selection import EARLIEST_NS
 from hiptrace.analysis.steps.gathering import Run
+from hiptrace.analysis.steps.launches import launch_weights
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Status, Trace, is_gpu_work
 from hiptrace.trace.piece import Piece
@@ -54,9 +55,10 @@ def steady_part(trace: Trace, runs: list[Run]) -> Steady:
     has_set_up = (is_early & has_call & is_gpu_work(ops["kind"][op])).any()
     if not has_set_up and not any(run.warm_up for run in runs):
         return Steady(trace)
-    early, runs_code = early[is_early], ops_of(trace, Kind.KERNEL, Kind.REPLAY)
+    early, weights = early[is_early], launch_weights(trace) * ops_of(trace, Kind.KERNEL, Kind.REPLAY)
+    early_counts = np.bincount(events.op[early], minlength=len(ops))
     # Most of the kernels are no set-up, but a phase of their own.
-    if 2 * np.count_nonzero(runs_code[events.op[early]]) > np.count_nonzero(events_of(trace, runs_code)):
+    if 2 * early_counts @ weights > np.bincount(events.op, minlength=len(ops)) @ weights:
         return Steady(trace)
 
     is_kept = np.ones(len(events), bool)
@@ -65,5 +67,4 @@ def steady_part(trace: Trace, runs: list[Run]) -> Steady:
     kept = events[slice(rows[0], None) if rows[0] == len(early) else rows]
     timed = early[events.status[early] == Status.TIMED.value]
     first_ns = int(gather(events.gpu_start_ns, timed).min(initial=start_ns.max()))
-    earlier_ops = np.bincount(events.op[early], minlength=len(ops)) > 0
-    return Steady(Piece(rows, kept).as_trace(trace), rows, earlier_ops, int(start_ns.max()) - first_ns)
+    return Steady(Piece(rows, kept).as_trace(trace), rows, early_counts > 0, int(start_ns.max()) - first_ns)

@@ -27,7 +27,13 @@ from hiptrace.symbols.classes import ATTENTION, GEMM, OPTIMISER, SOFTMAX, class_
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Direction, Kind, Status, Trace
 
+_LAUNCHES_A_REPLAY = 300
 _MODULE_CALL = re.compile(r"nn\.Module: |(Module\.)?_call_impl$")
+
+
+def launch_weights(trace: Trace) -> Ints:
+    """By op. A replay stands for many launches, so that a few outweigh the warm-up before their capture."""
+    return np.where(ops_of(trace, Kind.REPLAY), _LAUNCHES_A_REPLAY, 1)
 
 
 class Traits(NamedTuple):
@@ -98,6 +104,10 @@ class ProcessLaunches:
         """Equal for launches of the same name that the host treats alike, by waiting or going on."""
         tokens: Ints = self.names * 2 + self._is_awaited
         return tokens
+
+    @cached_property
+    def weights(self) -> Ints:
+        return gather(launch_weights(self.trace), self._op)
 
     @cached_property
     def _end_ns(self) -> Ints:

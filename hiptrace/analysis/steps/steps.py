@@ -28,7 +28,8 @@ from hiptrace.analysis.core.intervals import union
 from hiptrace.analysis.core.sampling import Sample
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS, Selection
 from hiptrace.analysis.steps.launches import ProcessLaunches
-from hiptrace.analysis.steps.repetition import Anchor, find_iterations
+from hiptrace.analysis.steps.loops import Anchor
+from hiptrace.analysis.steps.repetition import find_iterations
 from hiptrace.trace.catalog import NONE
 from hiptrace.trace.errors import HiptraceError
 from hiptrace.trace.model import Kind, Status, Trace

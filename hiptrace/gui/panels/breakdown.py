@@ -25,7 +25,7 @@ _GROUPINGS = {by: grouping for by, grouping in GROUPINGS.items() if by != "kerne
 
 def _columns(by: str) -> tuple[Column, ...]:
     grouping = _GROUPINGS[by]
-    names = [words(grouping.title, grouping.label)]
+    names = [words(grouping.title, grouping.label, 0 if grouping.has_totals else 18)]
     if by == "shape":
         names = [words("Kernel", lambda row: row.name), words(grouping.title, lambda row: row.shape, 24)]
     # The first two are kept in a narrow window, at the cost of the spread, unless two names need the room.
@@ -89,5 +89,6 @@ class BreakdownPanel(Panel):
     def _present(self, result: Sequence[Stats]) -> None:
         grouping = _GROUPINGS[self._by]
         where = "the selected range" if self._state.range else "this trace"
-        self._whose.setText(f"time on the {'host' if grouping.is_host_time else 'GPU'}")
+        side = "host" if grouping.is_host_time else "GPU"
+        self._whose.setText("wall time" if grouping.follows_steps else f"time on the {side}")
         self.table.fill(_COLUMNS[self._by], result, f"There is no {grouping.subject} in {where}.")
