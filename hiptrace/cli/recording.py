@@ -187,6 +187,7 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
     from hiptrace.cli.inputs import open_files, progress_bar
     from hiptrace.cli.summary import summary_lines
     from hiptrace.cli.tables import show, width_of
+    from hiptrace.trace.errors import HiptraceError
 
     path, console = destination.trace.path, Console(stderr=True)
     if recorder.failure:
@@ -198,7 +199,9 @@ def conclude(recorder: Recorder, destination: Destination, request: Request) -> 
     if not request.quiet:
         summary = summary_of(recorder.builder.catalog, recorder.builder.totals())
         if recorder.has_kernels and not recorder.flight:
-            summary = with_steps(summary, open_files([path]), EVERYTHING)
+            # The summary stands without its steps, should the program have removed the file.
+            with contextlib.suppress(HiptraceError):
+                summary = with_steps(summary, open_files([path]), EVERYTHING)
         show(console, summary_lines(summary, width_of(console)))
     if destination.export_path:
         from hiptrace.formats.export.files import export

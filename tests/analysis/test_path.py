@@ -102,6 +102,11 @@ def test_a_window_clips_it():
     }
 
 
+def test_a_window_beyond_the_trace_adds_nothing():
+    assert path(two_streams(is_linked=True), start=-500, to=9000) == path(two_streams(is_linked=True))
+    assert path(two_streams(is_linked=True), start=500, to=9000) == {}
+
+
 def test_long_waiting_that_nothing_explains_is_unknown():
     builder = Builder()
     builder.kernel(5, 10, call=(0, 5))

@@ -30,17 +30,10 @@ def steady_part(trace: Trace, runs: list[Run]) -> Steady:
         return Steady(trace)
     events, ops = trace.events, trace.ops
     called_ns, start_ns = np.full((2, len(trace.processes) + 1), EARLIEST_NS)
-    for run in runs:
-        called_ns[run.steps.process], start_ns[run.steps.process] = (
-            run.steady.called_ns[0],
-            run.steady.start_ns[0],
-        )
-    early = np.flatnonzero(events.call_start_ns < start_ns.max())
-    early = (
-        np.union1d(early, np.flatnonzero(events.parent != NONE))
-        if ops_of(trace, Kind.REPLAY).any()
-        else early
-    )
+    for steps in (run.steady for run in runs):
+        called_ns[steps.process], start_ns[steps.process] = steps.called_ns[0], steps.start_ns[0]
+    # Work in a graph goes with its replay, however late it ran.
+    early = np.flatnonzero((events.call_start_ns < start_ns.max()) | (events.parent != NONE))
     call = launcher_of(trace, early)
     op = events.op[call]
     process, has_call = ops["process"][op], ops["thread"][op] != NONE
@@ -64,7 +57,7 @@ def steady_part(trace: Trace, runs: list[Run]) -> Steady:
     is_kept = np.ones(len(events), bool)
     is_kept[early] = False
     rows = np.flatnonzero(is_kept)
-    kept = events[slice(rows[0], None) if rows[0] == len(early) else rows]
+    kept = events[rows if is_kept[: len(early)].any() else slice(len(early), None)]  # A slice is no copy.
     timed = early[events.status[early] == Status.TIMED.value]
     first_ns = int(gather(events.gpu_start_ns, timed).min(initial=start_ns.max()))
     return Steady(Piece(rows, kept).as_trace(trace), rows, early_counts > 0, int(start_ns.max()) - first_ns)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import Ints, gather, host_call_ops, host_function_ops, rows_of, split
+from hiptrace.analysis.core.columns import (
+    Ints,
+    events_of,
+    gather,
+    host_call_ops,
+    host_function_ops,
+    rows_of,
+    split,
+)
 from hiptrace.analysis.core.intervals import Union, union
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
 from hiptrace.analysis.core.threads import served_threads
@@ -48,41 +56,34 @@ def critical_path(trace: Trace, from_ns: int, to_ns: int) -> list[Part]:
     graph = Dependencies(trace)
     if not len(graph.row):
         return []
-    ends_later = graph.end_ns >= to_ns
-    last = (
-        np.where(ends_later, graph.end_ns, LATEST_NS).argmin() if ends_later.any() else graph.end_ns.argmax()
-    )
-    nodes = _walk(graph, int(last), from_ns, _last_comers(graph))
-    before, call = graph.before[nodes], graph.call[nodes]
-    start_ns, events = _begun_ns(graph, nodes), trace.events
-    free_ns = graph.end_of(before)
+    # A window may reach beyond what the trace knows of.
+    events, has_call = trace.events, events_of(trace, trace.ops["thread"] != NONE)
+    from_ns = max(from_ns, int(events.call_start_ns.min(initial=graph.start_ns.min(), where=has_call)))
+    to_ns = min(to_ns, int(events.call_end_ns.max(initial=graph.end_ns.max(), where=has_call)))
+    if from_ns >= to_ns:
+        return []
+    last_ns = min(to_ns, int(graph.end_ns.max()))
+    last = int(np.where(graph.end_ns >= last_ns, graph.end_ns, LATEST_NS).argmin())
+    nodes = _walk(graph, last, from_ns, _last_comers(graph))
 
-    def stretch(rows: Ints, cause: Any, begin_ns: Ints, end_ns: Ints) -> Part:
-        length_ns = (end_ns.clip(from_ns, to_ns) - begin_ns.clip(from_ns, to_ns)).clip(min=0)
-        return Part(rows, np.broadcast_to(cause, len(rows)), length_ns)
-
+    # Each node has three stretches: on the host until it was ready, until it started, and its own work.
+    before, on_host = graph.before[nodes], graph.waits_for_host[nodes]
+    start_ns, free_ns = _begun_ns(graph, nodes), graph.end_of(before)
     ready_ns = np.minimum(np.maximum(free_ns, graph.launched_ns[nodes]), start_ns)
-    ready_ns = np.where(ready_ns == EARLIEST_NS, start_ns if from_ns == EARLIEST_NS else from_ns, ready_ns)
     delay = np.where(start_ns - ready_ns > LONGEST_DISPATCH_NS, Cause.UNEXPLAINED, Cause.DISPATCH)
-    delay[(before == NONE) & ~graph.waits_for_host[nodes]] = Cause.NO_CALL
+    delay[(before == NONE) & ~on_host] = Cause.NO_CALL
     if not is_complete(trace):
         delay[:] = Cause.UNSEEN
-    parts = [
-        stretch(graph.row[nodes], WORK, start_ns, graph.end_ns[nodes]),
-        stretch(graph.row[nodes], delay, ready_ns, start_ns),
-    ]
+    times_ns = free_ns, ready_ns, start_ns, graph.end_ns[nodes]
+    free_ns, ready_ns, start_ns, end_ns = (each.clip(from_ns, to_ns) for each in times_ns)
 
-    on_host = np.flatnonzero(graph.waits_for_host[nodes])
-    begin_ns, end_ns, calls = free_ns[on_host], ready_ns[on_host], call[on_host]
-    if graph.end_ns[last] < to_ns < LATEST_NS:
-        tail = (graph.end_ns[last], to_ns, graph.call[last])
-        begin_ns, end_ns, calls = map(np.append, (begin_ns, end_ns, calls), tail)
-    if from_ns == EARLIEST_NS:
-        first_ns = int(
-            events.call_start_ns[graph.call[graph.launched_ns != EARLIEST_NS]].min(initial=LATEST_NS)
-        )
-        begin_ns = np.maximum(begin_ns, first_ns)
-    return [*parts, *_host_parts(trace, calls, begin_ns.clip(from_ns, to_ns), end_ns.clip(from_ns, to_ns))]
+    calls = np.append(graph.call[nodes[on_host]], graph.call[last])
+    host_from_ns = np.append(free_ns[on_host], max(last_ns, from_ns))
+    return [
+        Part(graph.row[nodes], np.full(len(nodes), WORK), (end_ns - start_ns).clip(min=0)),
+        Part(graph.row[nodes], delay, start_ns - ready_ns),
+        *_host_parts(trace, calls, host_from_ns, np.append(ready_ns[on_host], to_ns)),
+    ]
 
 
 def _last_comers(graph: Dependencies) -> dict[int, int]:
@@ -126,8 +127,6 @@ def _begun_ns(graph: Dependencies, nodes: Ints) -> Ints:
 
 def _host_parts(trace: Trace, launches: Ints, begin_ns: Ints, end_ns: Ints) -> Iterator[Part]:
     """Each stretch is on the thread of a launch. Host code is put down to the call that follows it."""
-    if not len(launches):
-        return
     rows = rows_of(trace, host_call_ops(trace) & ~host_function_ops(trace))
     thread = served_threads(trace, rows)
     calls_of, causes = split(thread), call_causes(trace)
@@ -136,7 +135,7 @@ def _host_parts(trace: Trace, launches: Ints, begin_ns: Ints, end_ns: Ints) -> I
     own_thread[is_known] = thread[np.searchsorted(rows, launches[is_known])]
     for index, part in split(own_thread).items():
         times = union(begin_ns[part], end_ns[part])
-        if index == NONE:
+        if index == NONE or not times.total_ns:
             yield Part(launches[part][:1], np.array([Cause.NO_CALL]), np.array([times.total_ns]))
         else:
             yield from _thread_parts(trace, rows[calls_of[index]], causes, times)

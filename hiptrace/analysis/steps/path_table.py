@@ -10,7 +10,7 @@ import numpy as np
 from hiptrace.analysis.core import stacks
 from hiptrace.analysis.core.columns import communication_ops, gather, launcher_of, pick, split, sum_by
 from hiptrace.analysis.core.naming import name_of, process_label
-from hiptrace.analysis.core.selection import LATEST_NS, Selection
+from hiptrace.analysis.core.selection import Selection
 from hiptrace.analysis.idle.causes import Cause
 from hiptrace.analysis.stats.figures import Stats
 from hiptrace.analysis.stats.gathering import stretches
@@ -56,7 +56,7 @@ def path_stats(source: Source, selection: Selection, progress: Progress) -> list
         for part in critical_path(trace, from_ns, end_ns):
             _add(trace, part, totals_ns, counts)
         from_ns = end_ns
-    for part in critical_path(trace, from_ns, to_ns) if from_ns < to_ns < LATEST_NS else ():
+    for part in critical_path(trace, from_ns, to_ns) if from_ns < to_ns else ():
         _add(trace, part, totals_ns, counts)
     length_ns = totals_ns.total()
     return [
