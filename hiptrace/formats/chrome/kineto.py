@@ -147,8 +147,7 @@ class Kineto:
                 unnamed, pid=number(own), name=name, rank=ranks.of(pid)
             )
         properties = value("deviceProperties", list[_Properties], [])
-        placed = (*builder.work.shared, *builder.syncs, *builder.calls.shared)
-        for key in {each.device for each in placed} - details.devices.keys():
+        for key in builder.devices() - details.devices.keys():
             if isinstance(key, tuple):
                 details.devices[key] = _device(key[1], properties)
         base_unix_ns: int | None = value("baseTimeNanoseconds", int, 0 if self._is_on_wall_clock else None)

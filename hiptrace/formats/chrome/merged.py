@@ -25,7 +25,7 @@ class Ranks:
     def __init__(self, builder: Builder, lanes: Lanes, rank_of_file: int) -> None:
         self._builder, self._rank_of_file = builder, rank_of_file
         pids = {call.process for call in builder.calls.shared}
-        gpu_pids = {_pid_of(each.device) for each in (*builder.work.shared, *builder.syncs)}
+        gpu_pids = {key[0] for key in builder.devices() if isinstance(key, tuple)}
         self._labels = {
             pid: tuple(map(int, re.findall(r"\d+", label[0])))
             for pid in pids | gpu_pids

@@ -6,6 +6,7 @@ import bisect
 import re
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import Any
 
 from hiptrace.formats.chrome.events import Event, Lanes, args_of, intervals, number
 from hiptrace.formats.core.builder import Builder
@@ -55,7 +56,7 @@ class RocprofV1:
         keys = ((e.pid, e.name, a.device_id, a.queue) for e, a in zip(work, args_of(work), strict=True))
         self._builder.work.extend(keys, self._work, *_times_ns(work, shift_ns), work_links)
 
-    def _work(self, key: tuple[Hashable, ...]) -> Work | None:
+    def _work(self, key: tuple[Any, ...]) -> Work | None:
         pid, name, device, queue = key
         section = _SECTION.fullmatch(self._lanes.processes[pid])
         assert section

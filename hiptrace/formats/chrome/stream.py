@@ -121,7 +121,8 @@ class EventStream[Event]:
 
     def _take_one_by_one(self, is_last: bool) -> list[Event]:
         """Leaves the text from an event that may go on, or from the bracket that ends the array."""
-        text, events, start = self._text, [], 0
+        events: list[Event] = []
+        text, start = self._text, 0
         while True:
             gap = _GAP.match(text, start)
             start = gap.end() if gap else start

@@ -35,6 +35,11 @@ class Builder:
     def note(self, predicate: str) -> None:
         self._trace.notes.intern(Note(f"{self._file_name} {predicate}"))
 
+    def devices(self) -> set[Hashable]:
+        """The keys by which the records so far name their devices."""
+        of_calls = {call.device for call in self.calls.shared} - {None}
+        return of_calls | {work.device for work in self.work.shared} | {sync.device for sync in self.syncs}
+
     def finish(self, base_unix_ns: int | None = None) -> Reading:
         """base_unix_ns is the wall-clock time at which the file's clock read 0."""
         calls, work, is_timed = self._sound_columns()
@@ -86,7 +91,10 @@ class Builder:
 
     def _scoped(self, shared: Sequence[Call | Work | Sync], which: Ints, links: Ints) -> Ints:
         scopes = [self._scopes.setdefault(each.scope, len(self._scopes)) for each in shared]
-        return np.where(links == NO_LINK, NO_LINK, links + np.array(scopes, np.int64)[which] * LINK_LIMIT)
+        scope: Ints = np.array(scopes, np.int64)[which]
+        scoped: Ints = links + scope * LINK_LIMIT
+        scoped[links == NO_LINK] = NO_LINK
+        return scoped
 
     def _events(
         self, known: list[Call], calls: Columns, work: Columns, is_timed: Mask
@@ -113,7 +121,8 @@ class Builder:
         is_apart = np.ones(len(caller), bool)
         is_apart[linked[firsts]], is_apart[in_graph] = False, True
         apart = np.flatnonzero(is_apart)
-        work_row = np.where(is_apart, count + np.cumsum(is_apart) - 1, caller)
+        work_row = caller.copy()
+        work_row[apart] = np.arange(count, count + len(apart))
 
         events = Events.blank(count + len(apart))
         events.call_start_ns[:count] = calls.start_ns
@@ -134,7 +143,8 @@ class Builder:
         np.minimum.at(events.gpu_start_ns, rows, work.start_ns[timed])
         np.maximum.at(events.gpu_end_ns, rows, work.end_ns[timed])
 
-        row_call = np.concatenate([calls.which, np.append(calls.which, NONE)[caller[apart]]])
+        call_of_apart: Ints = np.append(calls.which, NONE)[caller[apart]]
+        row_call = np.concatenate([calls.which, call_of_apart])
         row_work = np.concatenate([np.full(count, NONE), work.which[apart]])
         row_work[launches] = work.which[linked[firsts]]
         return events, row_call, row_work
@@ -155,7 +165,9 @@ class Builder:
 
         def without_work(pattern: re.Pattern[str]) -> Ints:
             matches = [call.kind == Kind.CALL and bool(pattern.match(call.name)) for call in known]
-            return np.flatnonzero(np.array(matches, bool)[which] & (row_work[: len(which)] == NONE))
+            is_chosen: Mask = np.array(matches, bool)[which]
+            is_chosen &= row_work[: len(which)] == NONE
+            return np.flatnonzero(is_chosen)
 
         has_kernels = any(each.kind in (Kind.KERNEL, Kind.REPLAY) for each in self.work.shared)
         # Such a copy may not have used the GPU, but it did hold its thread.
@@ -177,7 +189,8 @@ class Builder:
         calls, works = [None, *known], [*self.work.shared, None]
         sizes = (len(works), len(calls), 2)
         # Sorted by work first, so a process's devices are known by the time of its plain calls.
-        keys = np.ravel_multi_index((np.where(work == NONE, len(works) - 1, work), call + 1, has_call), sizes)
+        work_place: Ints = np.where(work == NONE, len(works) - 1, work)
+        keys = np.ravel_multi_index((work_place, call + 1, has_call), sizes)
         distinct, self._trace.events.op[:] = np.unique(keys, return_inverse=True)
         describer = Describer(self._trace, self.details, known, self.work.shared)
         parts = zip(*(part.tolist() for part in np.unravel_index(distinct, sizes)), strict=True)
@@ -201,5 +214,9 @@ def _calls_with(call_links: Ints, wanted: Ints) -> tuple[Ints, Ints]:
         np.append(call_links[linked], NO_LINK), return_index=True, return_counts=True
     )
     found = np.searchsorted(links, wanted).clip(max=len(links) - 1)
-    counts = np.where((links[found] == wanted) & (wanted != NO_LINK), uses[found], 0)
-    return np.where(counts == 1, np.append(linked, NONE)[firsts[found]], NONE), counts
+    counts: Ints = uses[found]
+    counts[links[found] != wanted] = 0
+    counts[wanted == NO_LINK] = 0
+    rows: Ints = np.append(linked, NONE)[firsts[found]]
+    rows[counts != 1] = NONE
+    return rows, counts

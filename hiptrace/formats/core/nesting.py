@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from hiptrace.analysis.core.columns import Ints, distinct, split
+from hiptrace.analysis.core.columns import Ints, Mask, distinct, split
 from hiptrace.formats.core.records import Call
 from hiptrace.trace.catalog import Site, SiteKind
 from hiptrace.trace.model import Kind
@@ -17,22 +17,25 @@ _MAX_DEPTH = 1024
 def with_stacks(calls: list[Call], which: Ints, start_ns: Ints, end_ns: Ints) -> tuple[list[Call], Ints]:
     """Each record has the index of its Call, and an interval. Returns both anew."""
     sites: dict[Site | None, int] = {None: 0}
-    frame = np.array([sites.setdefault(call.frame, len(sites)) for call in calls], np.int64)[which]
+    frame: Ints = np.array([sites.setdefault(call.frame, len(sites)) for call in calls], np.int64)[which]
     if len(sites) == 1:
         return calls, which
     threads: dict[Hashable, int] = {}
     thread = np.array([threads.setdefault((call.process, call.tid), len(threads)) for call in calls])[which]
-    is_call = np.array([call.kind in (Kind.CALL, Kind.COLLECTIVE) for call in calls], bool)[which]
+    is_call: Mask = np.array([call.kind in (Kind.CALL, Kind.COLLECTIVE) for call in calls], bool)[which]
     nodes: dict[tuple[int, int], int] = {(0, 0): 0}
     """A tree of stacks: each node is that of the caller, and a frame."""
     node = np.zeros(len(which), np.int64)
     for part in split(thread).values():
-        own = np.arange(len(which))[part]
-        called_ns, spans = np.sort(start_ns[own[is_call[own]]]), own[frame[own] != 0]
+        own: Ints = np.arange(len(which))[part]
+        own_calls: Ints = own[is_call[own]]
+        spans: Ints = own[frame[own] != 0]
+        called_ns: Ints = np.sort(start_ns[own_calls])
         # Most frames launch nothing.
         has_call = np.searchsorted(called_ns, end_ns[spans]) > np.searchsorted(called_ns, start_ns[spans])
-        rows = np.concatenate([spans[has_call], own[is_call[own]]])
-        rows = rows[np.lexsort((-end_ns[rows], is_call[rows], start_ns[rows]))]
+        rows: Ints = np.concatenate([spans[has_call], own_calls])
+        order: Ints = np.lexsort((-end_ns[rows], is_call[rows], start_ns[rows]))
+        rows = rows[order]
         node[rows] = _nodes_around(
             nodes, frame[rows].tolist(), start_ns[rows].tolist(), end_ns[rows].tolist()
         )

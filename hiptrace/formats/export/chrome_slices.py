@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hiptrace.analysis.core import stacks
+from hiptrace.analysis.core.columns import gather
 from hiptrace.formats.export.chrome_stacks import StackFrames
 from hiptrace.formats.tabular.table import RESOURCE_COLUMNS
 from hiptrace.trace.catalog import NONE, Site, SiteKind
@@ -30,7 +31,10 @@ _WORK_CATEGORIES: dict[int, str] = {
 
 def _is_own_frame(trace: Trace) -> NDArray[np.bool_]:
     """Which ops have a stack of one frame, as the range of an imported operator has."""
-    return np.array([*(len(stack.frames) == 1 for stack in trace.stacks), False])[trace.ops["stack"]]
+    is_single: NDArray[np.bool_] = gather(
+        np.array([*(len(stack.frames) == 1 for stack in trace.stacks), False]), trace.ops["stack"]
+    )
+    return is_single
 
 
 class Slices:

@@ -131,10 +131,13 @@ def _syncs(database: Database) -> Iterator[Sync]:
 
 def _add_details(builder: Builder, database: Database, strings: dict[int, str]) -> None:
     details = builder.details
-    host = dict(database.rows("TARGET_INFO_SYSTEM_ENV", "name", "value")).get("Hostname") or ""
+    system: dict[str, str] = dict(database.rows("TARGET_INFO_SYSTEM_ENV", "name", "value"))
+    host = system.get("Hostname") or ""
     details.unnamed_process = unnamed = dataclasses.replace(details.unnamed_process, host=host)
-    names = dict(database.rows("PROCESSES", "globalPid", "name"))
-    for process in {each.scope for each in (*builder.calls.shared, *builder.work.shared)}:
+    names: dict[int, str] = dict(database.rows("PROCESSES", "globalPid", "name"))
+    for process in {call.scope for call in builder.calls.shared} | {
+        work.scope for work in builder.work.shared
+    }:
         assert isinstance(process, int)
         name = str(names.get(process) or unnamed.name).rpartition("/")[2]
         details.processes[process] = dataclasses.replace(unnamed, pid=number_in(process >> 24), name=name)
@@ -144,7 +147,7 @@ def _add_details(builder: Builder, database: Database, strings: dict[int, str]) 
     gpu_columns = "id", "name", "computeMajor", "computeMinor", "smCount", "threadsPerWarp"
     gpus = {row[0]: row[1:] for row in database.rows("TARGET_INFO_GPU", *gpu_columns)}
     visible = {row[:2]: row[2] for row in database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId")}
-    for key in {each.device for each in (*builder.work.shared, *builder.syncs)}:
+    for key in builder.devices():
         assert isinstance(key, tuple)
         process, ordinal = key
         gpu = visible.get((number_in((process or 0) >> 24), ordinal), ordinal)
