@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from hiptrace.analysis.advice.facts import REPEATED, Facts, Finding
+from hiptrace.analysis.advice.facts import REPEATED, Facts, Finding, largest
 from hiptrace.analysis.core import stacks
-from hiptrace.analysis.core.columns import Ints, communication_ops, distinct, ops_of, sum_by
+from hiptrace.analysis.core.columns import Ints, Mask, communication_ops, distinct, ops_of, sum_by
 from hiptrace.analysis.core.naming import process_label
 from hiptrace.analysis.core.units import bandwidth, count, duration, percent, size
 from hiptrace.analysis.ranks.ending import standings_in
@@ -70,6 +70,10 @@ def _positions(facts: Facts, rows: Ints) -> Ints:
     return np.flatnonzero(is_chosen[facts.work.row])
 
 
+def _position_of(facts: Facts, row: int) -> int:
+    return int(np.argmax(facts.work.row == row))
+
+
 def exposed_communication(facts: Facts) -> Iterator[Finding]:
     trace, meetings = facts.trace, _meetings_of(facts)
     exchanges, waits = meetings.exchanges, meetings.waits
@@ -77,30 +81,28 @@ def exposed_communication(facts: Facts) -> Iterator[Finding]:
         return
     loads, is_compute = loads_of(trace, exchanges), compute_events(trace)
     gpu = facts.gpu_of_op[trace.events.op[exchanges.row]]
-    is_chosen = (
-        exchanges.is_timed & (loads.bus_bytes != 0) & ~np.isin(gpu, list(sampled_gpus(trace, is_compute)))
-    )
-    chosen = np.flatnonzero(is_chosen)
-    if np.bincount(exchanges.device[chosen] + 1).max(initial=0) < REPEATED:
+    is_sampled: Mask = np.isin(gpu, list(sampled_gpus(trace, is_compute)))
+    leaves_the_gpu: Mask = loads.bus_bytes != 0
+    chosen: Ints = np.flatnonzero(exchanges.is_timed & leaves_the_gpu & ~is_sampled)
+    device: Ints = exchanges.device[chosen]
+    if np.bincount(device + 1).max(initial=0) < REPEATED:
         return
     compute, gpu = compute_times(trace, is_compute, facts.gpu_of_op), gpu[chosen]
     arrival_ns, end_ns = exchanges.start_ns[chosen], exchanges.end_ns[chosen]
     transfer_from_ns = arrival_ns + waits.waiting_ns[chosen]
-    is_held_up = np.isin(
-        exchanges.device[chosen], [each for slow in meetings.stragglers for each in slow.team]
-    )
+    is_held_up = np.isin(device, [each for slow in meetings.stragglers for each in slow.team])
     start_ns = np.where(is_held_up, transfer_from_ns, arrival_ns)
     by_gpu = exposed_by_gpu(compute, gpu, start_ns, end_ns)
     if not (stake_ns := sum(by_gpu.values())):
         return
 
     each_ns = exposed_ns(compute, gpu, start_ns, end_ns)
-    firsts, sort = distinct(numbered([each.name for each in loads.labels])[1][loads.label[chosen]])
-    sort_ns = sum_by(sort, each_ns, len(firsts))
-    worst = [chosen[sort == each] for each in np.argsort(-sort_ns)[:_MOST_TOLD] if sort_ns[each]]
+    name_of_label = numbered([each.name for each in loads.labels])[1]
+    worst = list(largest(name_of_label[loads.label[chosen]], each_ns))[:_MOST_TOLD]
+    shares = [int(each_ns[own].sum()) / int(each_ns.sum()) for own in worst]
     told = [
-        f"{percent(own_ns / sort_ns.sum())} is in {_described(exchanges, waits, loads, own)}"
-        for own, own_ns in zip(worst, np.sort(sort_ns)[::-1], strict=False)
+        f"{percent(share)} is in {_described(exchanges, waits, loads, chosen[own])}"
+        for own, share in zip(worst, shares, strict=True)
     ]
     if meetings.stragglers:
         waiting = "Waiting for the slow rank is not counted."
@@ -110,8 +112,9 @@ def exposed_communication(facts: Facts) -> Iterator[Finding]:
     else:
         waiting = "Some may be waiting for other ranks, which only the traces of all ranks can show."
 
-    example = worst[0][each_ns[np.searchsorted(chosen, worst[0])].argmax()]
-    call = trace.ops[exchanges.calls.op[np.argmax(exchanges.calls.exchange == example)]]
+    costliest: Ints = chosen[worst[0]]
+    example = int(costliest[each_ns[worst[0]].argmax()])
+    call = facts.op_at(exchanges.first_call_row(example))
     span_ns = int(facts.span_ns[list(by_gpu)].sum())
     yield facts.finding(
         "exposed-communication",
@@ -123,10 +126,10 @@ def exposed_communication(facts: Facts) -> Iterator[Finding]:
         f"Of that, {'; '.join(told)}. {waiting}",
         remedy=_overlap_remedy(
             loads.labels[loads.label[example]].name,
-            is_small=0 < loads.bytes[worst[0]].mean() < _SMALL_BYTES,
+            is_small=0 < float(loads.bytes[costliest].mean()) < _SMALL_BYTES,
             is_pytorch=facts.is_pytorch(call),
         ),
-        example=int(_positions(facts, exchanges.row[[example]])[0]),
+        example=_position_of(facts, int(exchanges.row[example])),
         origin=call,
         upper_bound=True,
     )
@@ -185,7 +188,8 @@ def _late_rank(facts: Facts, meetings: _Meetings, slow: Straggler) -> Finding:
     ]
     rank_of = job_ranks(trace)
     others = {rank_of[trace.devices[each].process] for each in slow.companions} - {NONE}
-    example = exchanges.row[waits.last[slow.waiters[waits.waiting_ns[slow.waiters].argmax()]]]
+    longest = int(slow.waiters[waits.waiting_ns[slow.waiters].argmax()])
+    example = int(exchanges.row[int(waits.last[longest])])
     position = _positions(facts, exchanges.row[exchanges.device == slow.device])
     origin = facts.op_at(activities[0].row if activities else example)
     return facts.finding(
@@ -199,7 +203,7 @@ def _late_rank(facts: Facts, meetings: _Meetings, slow: Straggler) -> Finding:
         + (f" On its way it lost {'; '.join(told)}." if told else "")
         + (f" Also late: {ranks_label(others)}." if others else ""),
         remedy=_lateness_remedy(activities, is_pytorch=facts.is_pytorch(origin)),
-        example=int(_positions(facts, np.array([example]))[0]),
+        example=_position_of(facts, example),
         row=activities[0].row if activities else None,
         upper_bound=bool(slow.companions),
     )

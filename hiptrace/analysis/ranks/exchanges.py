@@ -50,6 +50,9 @@ class Exchanges:
     def __len__(self) -> int:
         return len(self.row)
 
+    def first_call_row(self, exchange: int) -> int:
+        return int(self.calls.row[self.calls.exchange == exchange][0])
+
     @property
     def is_timed(self) -> Mask:
         is_timed: Mask = self.status == Status.TIMED.value
