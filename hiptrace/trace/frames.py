@@ -24,6 +24,9 @@ MAX_ROWS = 1 << 17
 MAX_UNPACKED_BYTES = 1 << 30
 STOP_SIGNAL = signal.SIGRTMAX
 """Asks a writer to end its recording. Not SIGUSR1, which launchers and batch systems send to the program."""
+# A frame has 12 bytes for its table's name.
+_SHORT_NAMES = {"communicators": "comms"}
+_FULL_NAMES = {short: full for full, short in _SHORT_NAMES.items()}
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -70,8 +73,12 @@ def begin(fd: int, origin_unix_ns: int) -> None:
     os.write(fd, HEADER.pack(MAGIC, VERSION, origin_unix_ns, 0))
 
 
+def _stored_name(table: str) -> bytes:
+    return _SHORT_NAMES.get(table, table).encode()
+
+
 def _checksum(table: str, packed: bytes) -> int:
-    return zlib.crc32(packed, zlib.crc32(table.encode()))
+    return zlib.crc32(packed, zlib.crc32(_stored_name(table)))
 
 
 def pack(table: str, batch: pa.RecordBatch) -> bytes:
@@ -83,7 +90,7 @@ def pack(table: str, batch: pa.RecordBatch) -> bytes:
     unpacked = sink.getvalue()
     packed: bytes = pa.compress(unpacked, "zstd", asbytes=True)
     return (
-        FRAME.pack(table.encode(), batch.num_rows, len(packed), len(unpacked), _checksum(table, packed))
+        FRAME.pack(_stored_name(table), batch.num_rows, len(packed), len(unpacked), _checksum(table, packed))
         + packed
     )
 
@@ -95,7 +102,9 @@ def scan(fd: int, offset: int, end: int | None = None) -> Iterator[Frame]:
         table, *sizes = FRAME.unpack(os.pread(fd, FRAME.size, offset))
         rows, packed_bytes, unpacked_bytes, checksum = sizes
         name = table.rstrip(b"\0").decode(errors="replace")
-        frame = Frame(name, rows, packed_bytes, unpacked_bytes, checksum, offset + FRAME.size)
+        frame = Frame(
+            _FULL_NAMES.get(name, name), rows, packed_bytes, unpacked_bytes, checksum, offset + FRAME.size
+        )
         if frame.end > size or not packed_bytes or rows > MAX_ROWS or unpacked_bytes > MAX_UNPACKED_BYTES:
             return
         yield frame

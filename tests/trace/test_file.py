@@ -178,3 +178,11 @@ def test_pieces_get_results_that_come_many_frames_later(tmp_path):
     pieces = list((source := open_source([path])).pieces(source.places()))
     for name, column in trace.events.columns().items():
         assert np.array_equal(np.concatenate([getattr(piece.events, name) for piece in pieces]), column)
+
+
+@pytest.mark.parametrize("table", ROW_TYPES)
+def test_each_tables_name_fits_its_frame(tmp_path, table):
+    (tmp_path / "frame").write_bytes(frames.pack(table, pa.record_batch({"index": [0]})))
+    with (tmp_path / "frame").open("rb") as file:
+        [frame] = frames.scan(file.fileno(), 0)
+        assert (frame.table, frame.read(file.fileno()).num_rows) == (table, 1)

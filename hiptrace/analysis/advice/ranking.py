@@ -79,7 +79,8 @@ def advise(
         parts.append(part)
     finder.check_pattern()
     span_ns = sum(part.span_ns for part in parts)
-    findings = _with_places(parts[0].findings if len(parts) == 1 else _added_up(parts, span_ns))
+    findings = parts[0].findings if len(parts) == 1 else _added_up(parts, span_ns)
+    findings = _with_places([each for each in findings if not _makes_a_straggler(each, findings)])
     findings = [each for each in findings if each.is_fatal or _is_worth_telling(each, findings)]
     return Advice(
         modelled=parts[0].modelled,
@@ -100,6 +101,13 @@ def _advise(steady: Steady, runs: list[Run], progress: Progress) -> Advice:
         findings += rule(facts)
     idle, span_ns = idle_by_cause(*facts.gaps.values()), int(facts.span_ns.sum())
     return Advice(trace.modelled, is_complete(trace), span_ns, idle, findings, steady.set_apart_ns)
+
+
+def _makes_a_straggler(finding: Finding, findings: list[Finding]) -> bool:
+    """The straggler's finding names the same line, and also the rank."""
+    return finding.rule != "straggler" and any(
+        (each.rule, each.site, each.gpus) == ("straggler", finding.site, finding.gpus) for each in findings
+    )
 
 
 def _is_worth_telling(finding: Finding, findings: list[Finding]) -> bool:
