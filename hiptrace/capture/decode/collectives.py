@@ -27,7 +27,7 @@ SLOW_CALL_NAME = "(slow collective call)"
 _MAX_HOLD_S = 0.25
 _MAX_REPLAY_STALL_S = 1.0
 _REMEMBERED_BATCHES = 64
-_OPEN = np.dtype([("ticket", "i8"), ("id", "i8"), ("held_s", "f8"), ("event", "V72")])
+_OPEN: np.dtype[np.void] = np.dtype([("ticket", "i8"), ("id", "i8"), ("held_s", "f8"), ("event", "V72")])
 """The id is NONE until it is stored."""
 
 
