@@ -205,7 +205,10 @@ class Hole:
 
 @dataclass(frozen=True, slots=True)
 class Clock:
-    """The wall clock at a time of the trace. There is a row for each time that it was set or jumped."""
+    """The wall clock at a time of the trace. There is a row for each time that it was set or jumped.
+
+    Another says until when the recording of a job that stood still went on.
+    """
 
     time_ns: int
     unix_ns: int

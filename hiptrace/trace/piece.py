@@ -75,7 +75,7 @@ class Piece:
 
 
 def pieces_of(trace: Trace, order: NDArray[np.int64] | None = None) -> Iterator[Piece]:
-    """In the order of its rows, or in the one given. No cut parts a replay from the work inside it."""
+    """In the order of its rows, or in the one given. No cut parts a replay or a collective from its work."""
     events = trace.events
     order = np.arange(len(events)) if order is None else order
     place = np.empty_like(order)
@@ -87,7 +87,7 @@ def pieces_of(trace: Trace, order: NDArray[np.int64] | None = None) -> Iterator[
         place[events.parent[children]],
     )
     # A free may follow its allocation in a later piece, but not stand in an earlier one.
-    is_tied = is_gpu_work(kind) | ((kind == Kind.FREE) & (child < parent))
+    is_tied = is_gpu_work(kind) | (kind == Kind.COLLECTIVE) | ((kind == Kind.FREE) & (child < parent))
     reach = np.arange(len(order))
     np.maximum.at(reach, np.minimum(child, parent)[is_tied], np.maximum(child, parent)[is_tied])
     allowed = np.flatnonzero(np.maximum.accumulate(reach) == np.arange(len(order))) + 1

@@ -318,6 +318,17 @@ def hang_of(job):
     return first
 
 
+def test_a_hang_is_the_same_when_a_long_trace_is_judged_in_stretches(tmp_path, monkeypatch):
+    job = stuck(without=[2]).stand_still()
+    monkeypatch.setattr(piece, "SEGMENT_EVENTS", 25)
+    monkeypatch.setattr(gathering, "LOADED_EVENTS", 0)
+    monkeypatch.setattr(gathering, "STRETCH_EVENTS", 1)
+    write_trace(job.build(), tmp_path / "job.hiptrace")
+    source = Source.of_files([TraceFile(tmp_path / "job.hiptrace")])
+    [hang] = [each for each in advise(source).findings if each.is_fatal]
+    assert len(source.places()) > 1 and hang.evidence == hang_of(job).evidence
+
+
 @pytest.mark.parametrize("is_numbered", [True, False])
 def test_a_rank_that_never_entered_is_named_with_what_it_last_did(is_numbered):
     hang = hang_of(stuck(without=[2], is_numbered=is_numbered).stand_still())

@@ -82,6 +82,13 @@ def test_advise_and_dump_name_the_rank_that_hangs_a_job(lab, ranks, fault, cause
     assert everyone in first["evidence"] and line(place) in first["evidence"]
 
 
+def test_a_quiet_run_shows_a_hang_too(lab):
+    job = lab.run("ranks", "ranks=3", "skip=1", "train=10", options=["--quiet"])
+    await_hang(lab, 2)
+    job.interrupt().finish(-signal.SIGINT)
+    assert answer(lab, "advise")["findings"][0]["title"].endswith("rank 1 never entered it")
+
+
 def test_a_dump_knows_of_a_rank_that_has_died(lab):
     job = lab.run("ranks", "ranks=3", "skip=1", "train=10")
     await_hang(lab, 2)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from hiptrace.analysis.advice import communication, concurrency, copies, host, kernels, pace
 from hiptrace.analysis.advice.facts import Facts, Finding, Place
 from hiptrace.analysis.advice.steady import Steady, steady_part
+from hiptrace.analysis.core.columns import Ints
 from hiptrace.analysis.core.selection import EVERYTHING
 from hiptrace.analysis.idle.gaps import Idle, idle_by_cause, merged_idle
+from hiptrace.analysis.ranks.ending import last_piece
 from hiptrace.analysis.stats.gathering import stretches
 from hiptrace.analysis.stats.usage import is_complete
 from hiptrace.analysis.steps.gathering import Run, runs_in
@@ -71,15 +74,19 @@ def advise(
         runs = runs_in(found, ALL_TIME, saw_start=saw_start)
         steady = steady_part(stretch, runs) if saw_start and not whole else Steady(stretch)
         part = _advise(steady, runs, no_progress if piece else progress)
-        for rows in (steady.rows, piece and piece.ids):
-            if rows is not None:
-                part = replace(
-                    part, findings=[replace(each, row=int(rows[each.row])) for each in part.findings]
-                )
-        parts.append(part)
+        findings = _in_rows(part.findings, steady.rows)
+        if piece:
+            findings = _in_rows([each for each in findings if not each.is_fatal], piece.ids)
+        parts.append(replace(part, findings=findings))
     finder.check_pattern()
     span_ns = sum(part.span_ns for part in parts)
     findings = parts[0].findings if len(parts) == 1 else _added_up(parts, span_ns)
+    if piece and source.catalog.communicators:
+        # A hang shows in the ends of all ranks together, which no one stretch need have.
+        ending = last_piece(source)
+        findings += _in_rows(
+            communication.hung_collective(Facts(ending.as_trace(source.catalog))), ending.ids
+        )
     findings = _with_places([each for each in findings if not _makes_a_straggler(each, findings)])
     findings = [each for each in findings if each.is_fatal or _is_worth_telling(each, findings)]
     return Advice(
@@ -90,6 +97,11 @@ def advise(
         findings=sorted(findings, key=lambda finding: (not finding.is_fatal, -finding.stake_ns)),
         set_apart_ns=parts[0].set_apart_ns,
     )
+
+
+def _in_rows(findings: Iterable[Finding], rows: Ints | None) -> list[Finding]:
+    """For findings on a part of a trace, whose events have these rows in the whole."""
+    return [each if rows is None else replace(each, row=int(rows[each.row])) for each in findings]
 
 
 def _advise(steady: Steady, runs: list[Run], progress: Progress) -> Advice:

@@ -17,7 +17,7 @@ from hiptrace.analysis.core.columns import (
 )
 from hiptrace.analysis.core.naming import name_of, process_label
 from hiptrace.analysis.core.selection import EARLIEST_NS
-from hiptrace.analysis.ranks.exchanges import Exchanges, exchanges_of
+from hiptrace.analysis.ranks.exchanges import Exchanges, communication_events, exchanges_of
 from hiptrace.analysis.ranks.lines import line_at
 from hiptrace.analysis.ranks.naming import job_ranks
 from hiptrace.analysis.ranks.operations import Operation, numbered, operations_of
@@ -30,14 +30,21 @@ from hiptrace.trace.source import Place, Source
 _KEPT_CALLS = 64
 """On each side of a channel's first unfinished call."""
 _LAST_SEGMENTS = 3
+_LAST_EVENTS = 5000
 
 
-def last_part(source: Source) -> Trace:
-    """Enough of a trace of any length to tell where its processes stand."""
+def last_piece(source: Source) -> Piece:
+    """Enough of files of any length to tell where their processes stand."""
     places = [
         Place(member, each) for member in source.members for each in member.file.segments[-_LAST_SEGMENTS:]
     ]
-    return Piece.join(list(source.pieces(places))).as_trace(source.catalog) if places else source.load()
+    kept = []
+    for piece in source.pieces(places):
+        is_kept = communication_events(piece.as_trace(source.catalog))
+        is_kept |= piece.events.status == Status.UNFINISHED.value
+        is_kept[-_LAST_EVENTS:] = True
+        kept.append(piece[np.flatnonzero(is_kept)])
+    return Piece.join(kept)
 
 
 def standings_in(trace: Trace, now_ns: int | None = None) -> list[Standing]:

@@ -275,6 +275,8 @@ def _memory(catalog: Trace, uses: dict[int, MemoryUse]) -> list[Memory]:
     found = []
     for gpu, use in sorted(uses.items(), key=lambda item: (item[0] == NONE, item[0])):
         in_use = np.cumsum(use.change_bytes)
+        if not in_use.any():
+            continue  # Some tools record no sizes.
         found.append(
             Memory(
                 where=naming.memory_label(catalog, gpu),

@@ -26,6 +26,7 @@ from hiptrace.trace.writer import TraceWriter
 _SEGMENT_FRAMES = 1000
 _MAX_REMEMBERED_OPS = 1 << 17
 _CLOCK_JUMP_NS = 10_000_000
+_NOTED_EVERY_NS = 500_000_000
 
 
 class TraceBuilder:
@@ -56,6 +57,8 @@ class TraceBuilder:
         """When this segment began."""
         self._sealed_totals = Totals.of(self.catalog)
         self._op_room = blank_ops(0)
+        self._moved_ns = self._noted_ns = 0
+        self._stillness_row = NONE
         self._writes: list[Callable[[], None]] = []
         self._handed_on = Piece.join([])
         self._was_open: Mask = np.empty(0, bool)
@@ -140,9 +143,23 @@ class TraceBuilder:
         clock = Clock(monotonic_ns - self.origin_ns, unix_ns)
         if abs(self.catalog.unix_ns_at(clock.time_ns) - unix_ns) > _CLOCK_JUMP_NS:
             self.catalog.clocks.add(clock)
+        if writes:
+            self._moved_ns = self._noted_ns = clock.time_ns
+        elif self.catalog.communicators:
+            self._note_stillness(clock)
         self.writer.write_catalog(self.catalog)
         for write in writes:
             write()
+
+    def _note_stillness(self, clock: Clock) -> None:
+        """A hung collective has no events, so only a later clock tells it from a recording that stopped."""
+        if clock.time_ns - self._noted_ns < max(_NOTED_EVERY_NS, (self._noted_ns - self._moved_ns) // 10):
+            return
+        self._noted_ns = clock.time_ns
+        if self._stillness_row == NONE:
+            self._stillness_row = self.catalog.clocks.add(clock)
+        else:
+            self.catalog.clocks.amend(self._stillness_row, time_ns=clock.time_ns, unix_ns=clock.unix_ns)
 
     def seal(self, between: Callable[[], None] | None = None) -> None:
         """Ends the segment and begins the next. The file can be copied or replaced in between."""

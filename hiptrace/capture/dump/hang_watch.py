@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import subprocess
 import sys
 import tempfile
@@ -12,12 +11,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from hiptrace.capture.recorder import Recorder
-from hiptrace.trace.catalog import NONE, Clock
 from hiptrace.trace.model import Kind
 
 _FIRST_PATIENCE_S, _MOST_PATIENCE_S = 2.0, 60.0
 _LOOK_EVERY_S = 0.25
-_NOTED_GROWTH = 1.1
 
 
 class Dumper:
@@ -55,8 +52,6 @@ class HangWatch:
         self._has_dumped = False
         self._call_count = self._open_count = self._process_count = 0
         self._looked_s = self._progressed_s = time.monotonic()
-        self._clock_row = NONE
-        self._noted_still_s = 0.0
 
     def look(self) -> bool:
         """Whether the program has made progress since the last look."""
@@ -75,12 +70,12 @@ class HangWatch:
         self._call_count = call_count
         if has_progressed:
             self._start_afresh(now_s)
-        elif self._open_count:
-            self._note_stillness(now_s - self._progressed_s)
-            if not self._has_dumped and now_s - self._progressed_s > self._patience_s:
-                self._has_dumped = True
-                with contextlib.suppress(OSError):  # The recording matters more.
-                    self._dumper = Dumper(pids)
+        elif self._open_count and not self._has_dumped and now_s - self._progressed_s > self._patience_s:
+            self._has_dumped = True
+            try:
+                self._dumper = Dumper(pids)
+            except OSError:
+                return False  # The recording matters more.
         return has_progressed
 
     def take_report(self) -> str:
@@ -98,20 +93,9 @@ class HangWatch:
             self._dumper.close()
         self._dumper = None
 
-    def _note_stillness(self, still_s: float) -> None:
-        """A hang has no events, so only a later clock in the trace tells it from a recording that stopped."""
-        if still_s < max(_FIRST_PATIENCE_S, self._noted_still_s * _NOTED_GROWTH):
-            return
-        catalog, now_ns = self._recorder.builder.catalog, self._recorder.builder.now_ns()
-        self._noted_still_s, unix_ns = still_s, catalog.unix_ns_at(now_ns)
-        if self._clock_row == NONE:
-            self._clock_row = catalog.clocks.add(Clock(now_ns, unix_ns))
-        else:
-            catalog.clocks.amend(self._clock_row, time_ns=now_ns, unix_ns=unix_ns)
-
     def _start_afresh(self, now_s: float) -> None:
         if self._has_dumped:
             # It was only a long wait, and such a program has more of them.
             self._patience_s = min(2 * self._patience_s, _MOST_PATIENCE_S)
-        self._progressed_s, self._has_dumped, self._noted_still_s = now_s, False, 0.0
+        self._progressed_s, self._has_dumped = now_s, False
         self.close()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hiptrace.analysis.ranks.ending import last_part, standings_in
+from hiptrace.analysis.ranks.ending import last_piece, standings_in
 from hiptrace.analysis.ranks.standing import Standing
 from hiptrace.analysis.stats.gathering import outline
 from hiptrace.analysis.stats.summary import in_flight
@@ -43,7 +43,7 @@ def _standings(source: Source, now_unix_ns: int) -> list[Standing]:
     catalog = source.catalog
     if not catalog.communicators and not any(class_of(each.full) == COMMUNICATION for each in catalog.names):
         return []
-    standings = standings_in(last_part(source), catalog.time_at(now_unix_ns))
+    standings = standings_in(last_piece(source).as_trace(catalog), catalog.time_at(now_unix_ns))
     # What a job left unfinished when it was killed is no hang.
     return standings if any(processes.is_alive(each.pid) for each in standings) else []
 
