@@ -64,17 +64,20 @@ class Dependencies:
         return gather(self.trace.ops[name], gather(self.trace.events.op, rows))
 
     def end_of(self, nodes: Ints) -> Ints:
-        return gather(np.append(self.end_ns, EARLIEST_NS), nodes)
+        end_ns: Ints = gather(np.append(self.end_ns, EARLIEST_NS), nodes)
+        return end_ns
 
     def _last_ended(self, nodes: Ints, by_ns: Ints) -> Ints:
         """For each time, the last of these nodes to have ended, or NONE."""
         ended: Ints = np.searchsorted(self.end_ns[nodes], by_ns + CLOCK_SLACK_NS, "right")
-        return np.append(nodes, NONE)[ended - 1]
+        last: Ints = np.append(nodes, NONE)[ended - 1]
+        return last
 
     def _last_before(self, nodes: Ints, own: Ints) -> Ints:
         """Of these nodes, the last to end before each of its own places starts."""
         earlier = np.append(nodes, NONE)[own - 1]
-        return np.minimum(self._last_ended(nodes, self.start_ns[nodes[own]]), earlier)
+        last: Ints = np.minimum(self._last_ended(nodes, self.start_ns[nodes[own]]), earlier)
+        return last
 
     def _on_own_stream(self) -> Ints:
         before = np.full(len(self.row), NONE)

@@ -118,9 +118,12 @@ class ProcessLaunches:
         """When the host turned to each of these places, so that preparing a launch counts with it."""
         (waits, after), done_ns = self._waits_after, self._end_ns.copy()
         np.maximum.at(done_ns, after, self.trace.events.call_end_ns[waits])
-        next_ns = np.append(self.start_ns, done_ns[-1] + 1)[bounds]
+        starts_ns: Ints = np.append(self.start_ns, int(done_ns[-1]) + 1)
+        next_ns, last = starts_ns.take(bounds), np.subtract(bounds, 1)
         # A launch belongs to the last bound that is not later than it.
-        times_ns: Ints = np.minimum(np.maximum(done_ns[bounds - 1], self.start_ns[bounds - 1] + 1), next_ns)
+        times_ns: Ints = self.start_ns.take(last) + 1
+        np.maximum(times_ns, done_ns.take(last), out=times_ns)
+        np.minimum(times_ns, next_ns, out=times_ns)
         times_ns[0] = next_ns[0]
         return times_ns
 

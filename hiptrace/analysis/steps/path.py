@@ -58,11 +58,13 @@ def critical_path(trace: Trace, from_ns: int, to_ns: int) -> list[Part]:
         return []
     # A window may reach beyond what the trace knows of.
     events, has_call = trace.events, events_of(trace, trace.ops["thread"] != NONE)
-    from_ns = max(from_ns, int(events.call_start_ns.min(initial=graph.start_ns.min(), where=has_call)))
-    to_ns = min(to_ns, int(events.call_end_ns.max(initial=graph.end_ns.max(), where=has_call)))
+    work_from_ns, work_to_ns = int(graph.start_ns.min()), int(graph.end_ns.max())
+    known_from_ns = int(events.call_start_ns.min(initial=work_from_ns, where=has_call))
+    known_to_ns = int(events.call_end_ns.max(initial=work_to_ns, where=has_call))
+    from_ns, to_ns = max(from_ns, known_from_ns), min(to_ns, known_to_ns)
     if from_ns >= to_ns:
         return []
-    last_ns = min(to_ns, int(graph.end_ns.max()))
+    last_ns = min(to_ns, work_to_ns)
     last = int(np.where(graph.end_ns >= last_ns, graph.end_ns, LATEST_NS).argmin())
     nodes = _walk(graph, last, from_ns, _last_comers(graph))
 

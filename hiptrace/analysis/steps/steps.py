@@ -146,6 +146,7 @@ class StepFinder:
         """By process."""
         marked, found, measure = self._marked(trace), {}, _Measure(trace)
         for launches in ProcessLaunches.each_of(trace):
+            cut: _Cut | None
             if launches.process in marked:
                 cut = _at_ranges(launches, marked[launches.process])
             elif self._pattern is None:
@@ -223,10 +224,13 @@ class _Measure:
         slots, timed_slots = _Slots(slot, len(sizes)), _Slots(pick(slot, is_timed), len(sizes))
         first_ns = timed_slots.reduce(np.minimum, start_ns, LATEST_NS)
         last_ns = timed_slots.reduce(np.maximum, end_ns, EARLIEST_NS)
-        to_ns = np.maximum.accumulate(np.maximum(cut.returned_ns, last_ns[1::2]))
-        free_ns = np.minimum(np.maximum.accumulate(last_ns)[:-1:2], first_ns[1::2])
-        from_ns = np.maximum(np.maximum(cut.called_ns, free_ns), np.append(EARLIEST_NS, to_ns[:-1]))
-        from_ns = np.minimum(from_ns, to_ns)
+        finished_ns: Ints = np.maximum(cut.returned_ns, last_ns[1::2])
+        to_ns: Ints = np.maximum.accumulate(finished_ns)
+        drained_ns: Ints = np.maximum.accumulate(last_ns)
+        free_ns: Ints = np.minimum(drained_ns[:-1:2], first_ns[1::2])
+        from_ns: Ints = np.maximum(cut.called_ns, free_ns)
+        np.maximum(from_ns[1:], to_ns[:-1], out=from_ns[1:])
+        np.minimum(from_ns, to_ns, out=from_ns)
 
         rest_ns = error_ns = np.zeros(len(to_ns))
         if is_sampled_out.any():
