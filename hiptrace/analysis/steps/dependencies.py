@@ -91,8 +91,10 @@ class Dependencies:
     def _awaited_by(self, waits: Ints) -> Ints:
         """The node that each wait's event stands behind, or NONE."""
         parent = self.trace.events.parent
-        record = parent[waits]
-        return np.where(record == NONE, NONE, self.node_of_row[parent[record]])
+        record = gather(parent, waits)
+        awaited: Ints = gather(self.node_of_row, gather(parent, record))
+        awaited[record == NONE] = NONE
+        return awaited
 
     def _follow_stream_waits(self) -> None:
         events = self.trace.events

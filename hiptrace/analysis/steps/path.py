@@ -146,9 +146,11 @@ def _host_parts(trace: Trace, launches: Ints, begin_ns: Ints, end_ns: Ints) -> I
 def _thread_parts(trace: Trace, calls: Ints, causes: NDArray[Any], times: Union) -> Iterator[Part]:
     events = trace.events
     calls = calls[np.argsort(gather(events.call_start_ns, calls), kind="stable")]
-    returned_ns = np.maximum.accumulate(gather(events.call_end_ns, calls))
-    free_ns = np.append(EARLIEST_NS, returned_ns)
-    called_ns = np.append(np.maximum(gather(events.call_start_ns, calls), free_ns[:-1]), LATEST_NS)
+    start_ns, returned_ns = gather(events.call_start_ns, calls), gather(events.call_end_ns, calls)
+    free_ns: Ints = np.append(EARLIEST_NS, returned_ns)
+    np.maximum.accumulate(free_ns, out=free_ns)
+    called_ns: Ints = np.append(start_ns, LATEST_NS)
+    np.maximum(called_ns, free_ns, out=called_ns)
     to_free_ns, to_called_ns = times.before(free_ns), times.before(called_ns)
     yield Part(calls, gather(causes, gather(events.op, calls)), to_free_ns[1:] - to_called_ns[:-1])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,15 @@ from hiptrace.trace.catalog import NONE
 from hiptrace.trace.model import Kind, Progress, Trace, no_progress
 from hiptrace.trace.source import ALL_TIME, Source
 
-_Key = tuple[str, str, str, str]
 _WORK_CAUSES = {Kind.KERNEL: "kernel", Kind.COPY: "copy", Kind.FILL: "copy", Kind.REPLAY: "graph"}
 _WORK_LABELS = {"kernel": "kernels", "communication": "communication", "copy": "copies", "graph": "graphs"}
+
+
+class _Key(NamedTuple):
+    name: str
+    cause: str
+    site: str
+    process: str
 
 
 @dataclass(slots=True, kw_only=True)
@@ -61,7 +68,10 @@ def path_stats(source: Source, selection: Selection, progress: Progress) -> list
     length_ns = totals_ns.total()
     return [
         PathStats(
-            **dict(zip(("name", "cause", "site", "process"), key, strict=True)),
+            name=key.name,
+            cause=key.cause,
+            site=key.site,
+            process=key.process,
             calls=counts[key],
             timed=counts[key],
             total_ns=total_ns,
@@ -93,6 +103,6 @@ def _add(trace: Trace, part: Part, totals_ns: Counter[_Key], counts: Counter[_Ke
                 sort = "communication" if is_communication[index] else _WORK_CAUSES[Kind(blamed["kind"])]
             describe = stacks.activity_of if blamed["kind"] == Kind.SAMPLE else stacks.line_of
             process = process_label(trace, blamed["process"]) if len(trace.processes) > 1 else ""
-            key = name, sort, describe(trace, blamed if line == NONE else trace.ops[line]), process
+            key = _Key(name, sort, describe(trace, blamed if line == NONE else trace.ops[line]), process)
             totals_ns[key] += int(sums_ns[index])
             counts[key] += int(numbers[index])
