@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hiptrace.analysis.core.columns import Ints, gather, launcher_of, sum_by
+from hiptrace.analysis.core.columns import Ints, gather, launcher_of, pick, sum_by
 from hiptrace.analysis.core.distribution import lengths
 from hiptrace.analysis.core.intervals import timed_work
 from hiptrace.analysis.core.naming import name_of
@@ -65,8 +65,9 @@ class Contrast:
         trace, (rows, end_ns) = self._trace, self._work
         first, end = np.searchsorted(end_ns, [steps.start_ns[index], steps.end_ns[index]], "right")
         rows = rows[first:end]
-        rows = rows[trace.ops["process"][trace.events.op[rows]] == steps.process]
-        name, size = trace.ops["name"][trace.events.op[rows]] + 1, len(trace.names) + 1
+        ops = trace.ops.take(gather(trace.events.op, rows))
+        is_own = ops["process"] == steps.process
+        rows, name, size = pick(rows, is_own), pick(ops["name"], is_own) + 1, len(trace.names) + 1
         duration_ns = lengths(trace.events.gpu_start_ns[rows], trace.events.gpu_end_ns[rows])
         return rows, name, np.bincount(name, minlength=size), sum_by(name, duration_ns, size)
 

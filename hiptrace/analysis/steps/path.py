@@ -71,7 +71,8 @@ def critical_path(trace: Trace, from_ns: int, to_ns: int) -> list[Part]:
     # Each node has three stretches: on the host until it was ready, until it started, and its own work.
     before, on_host = graph.before[nodes], graph.waits_for_host[nodes]
     start_ns, free_ns = _begun_ns(graph, nodes), graph.end_of(before)
-    ready_ns = np.minimum(np.maximum(free_ns, graph.launched_ns[nodes]), start_ns)
+    ready_ns: Ints = np.maximum(free_ns, gather(graph.launched_ns, nodes))
+    np.minimum(ready_ns, start_ns, out=ready_ns)
     delay = np.where(start_ns - ready_ns > LONGEST_DISPATCH_NS, Cause.UNEXPLAINED, Cause.DISPATCH)
     delay[(before == NONE) & ~on_host] = Cause.NO_CALL
     if not is_complete(trace):
