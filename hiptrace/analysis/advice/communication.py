@@ -11,7 +11,7 @@ import numpy as np
 
 from hiptrace.analysis.advice.facts import REPEATED, Facts, Finding, largest
 from hiptrace.analysis.core import stacks
-from hiptrace.analysis.core.columns import Ints, Mask, communication_ops, distinct, ops_of, sum_by
+from hiptrace.analysis.core.columns import Ints, Mask, distinct, ops_of, sum_by
 from hiptrace.analysis.core.naming import process_label
 from hiptrace.analysis.core.units import bandwidth, count, duration, percent, size
 from hiptrace.analysis.ranks.ending import standings_in
@@ -237,7 +237,7 @@ def _longest_computing_rank(facts: Facts) -> Iterator[Finding]:
     trace, ops = facts.trace, facts.trace.ops
     if len(trace.processes) < 2:
         return
-    is_compute = ops_of(trace, Kind.KERNEL, Kind.REPLAY) & ~communication_ops(trace)
+    is_compute = ops_of(trace, Kind.KERNEL, Kind.REPLAY) & ~facts.op_is_collective
     time_ns = facts.op_timed_ns * facts.op_weight * is_compute
 
     # Ranks of one job are the processes that have its most common heaviest kernel.

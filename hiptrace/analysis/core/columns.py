@@ -133,6 +133,20 @@ def split(label: NDArray[Any]) -> dict[int, Ints | slice]:
     return {value: order[part] for value, part in split(label[order]).items()}
 
 
+def rows_by(trace: Trace, of_op: NDArray[Any], rows: Ints) -> dict[int, Ints]:
+    """These rows, in order, for each of the values that their ops have."""
+    label = gather(of_op, gather(trace.events.op, rows))
+    return {value: rows[part] for value, part in split(label).items()}
+
+
+def places_in_runs(firsts: Ints, counts: Ints) -> Ints:
+    """So many consecutive places from each of the firsts, one run after another."""
+    ends: Ints = np.cumsum(counts)
+    places: Ints = np.repeat(firsts + counts - ends, counts)
+    places += np.arange(len(places))
+    return places
+
+
 def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """The first position of each distinct combination, and the number of every position's combination."""
     order = np.lexsort(columns[::-1])

@@ -17,8 +17,9 @@ from hiptrace.analysis.core.columns import (
     gather,
     host_call_ops,
     ops_of,
+    places_in_runs,
+    rows_by,
     rows_of,
-    split,
 )
 from hiptrace.analysis.core.intervals import Union, union
 from hiptrace.analysis.core.selection import EARLIEST_NS, LATEST_NS
@@ -79,8 +80,7 @@ class Blame:
         }
 
     def _by_thread(self, rows: Ints) -> dict[int, Ints]:
-        thread = gather(self._trace.ops["thread"], gather(self._trace.events.op, rows))
-        return {index: rows[part] for index, part in split(thread).items()}
+        return rows_by(self._trace, self._trace.ops["thread"], rows)
 
     def _ordered(self, rows: Ints) -> _Calls:
         events = self._trace.events
@@ -155,7 +155,7 @@ def _longest(calls: _Calls, first: Ints, last: Ints) -> Ints:
     """The place of the longest call in each run of calls."""
     counts = np.maximum(last - first, 0) + 1
     bounds = np.cumsum(counts) - counts
-    places = np.repeat(last - counts + 1 - bounds, counts) + np.arange(counts.sum())
+    places = places_in_runs(last - counts + 1, counts)
     length_ns = calls.end_ns[places] - calls.start_ns[places]
     is_longest = length_ns == np.repeat(np.maximum.reduceat(length_ns, bounds), counts)
     return np.maximum.reduceat(np.where(is_longest, places, places.min()), bounds)

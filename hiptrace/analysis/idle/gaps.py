@@ -15,6 +15,7 @@ from hiptrace.analysis.core.columns import (
     host_function_ops,
     launcher_of,
     ops_of,
+    rows_by,
     rows_of,
     split,
     sum_by,
@@ -126,8 +127,7 @@ def _blame_host_functions(trace: Trace, gaps: Gaps, rows: Ints) -> None:
 
 
 def _by_device(trace: Trace, rows: Ints) -> dict[int, Ints]:
-    device = gather(trace.gpu_of_ops(), trace.events.op[rows])
-    return {index: rows[part] for index, part in split(device).items()}
+    return rows_by(trace, trace.gpu_of_ops(), rows)
 
 
 def _neighbours(trace: Trace, rows: Ints, work: Ints) -> tuple[Ints, Ints]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hiptrace.analysis.core.columns import Ints, ops_of, rows_of, split, sum_by
+from hiptrace.analysis.core.columns import Ints, ops_of, places_in_runs, rows_of, split, sum_by
 from hiptrace.analysis.core.stacks import activity_of
 from hiptrace.trace.model import Kind, Trace
 
@@ -45,7 +45,7 @@ def sampled_time(trace: Trace, start_ns: Ints, end_ns: Ints, launch: NDArray[np.
         first = np.searchsorted(to_ns, start_ns[gaps], "right")
         counts = np.maximum(np.searchsorted(from_ns, end_ns[gaps]) - first, 0)
         gap = np.repeat(gaps, counts)
-        place = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(len(gap))
+        place = places_in_runs(first, counts)
         overlap_ns = np.minimum(to_ns[place], end_ns[gap]) - np.maximum(from_ns[place], start_ns[gap])
         parts.append(np.array([gap, rows[place], overlap_ns], np.int64))
     gap, row, overlap_ns = np.concatenate(parts, axis=1)

@@ -12,6 +12,7 @@ from hiptrace.analysis.core.columns import (
     host_call_ops,
     launcher_of,
     ops_of,
+    rows_by,
     rows_of,
     split,
 )
@@ -55,10 +56,10 @@ def standings_in(trace: Trace, now_ns: int | None = None) -> list[Standing]:
     if not members:
         return []
     work = np.flatnonzero(gpu_work(trace))
-    work_of = _by_process(trace, work)
+    work_of = rows_by(trace, trace.ops["process"], work)
     progress_ns = {process: _progress_ns(trace, rows) for process, rows in work_of.items()}
     is_open = events_of(trace, host_call_ops(trace), Status.UNFINISHED) & events.is_open()
-    open_of = _by_process(trace, np.flatnonzero(is_open))
+    open_of = rows_by(trace, trace.ops["process"], np.flatnonzero(is_open))
     ends_still_ns = _last_moment_ns(trace) - max(progress_ns.values(), default=0)
 
     lanes, calls_of = _Lanes(trace, exchanges), split(process_of_call)
@@ -90,10 +91,6 @@ def standings_in(trace: Trace, now_ns: int | None = None) -> list[Standing]:
         )
         found.append(standing)
     return found
-
-
-def _by_process(trace: Trace, rows: Ints) -> dict[int, Ints]:
-    return {each: rows[part] for each, part in split(trace.ops["process"][trace.events.op[rows]]).items()}
 
 
 def _progress_ns(trace: Trace, work: Ints) -> int:
@@ -132,9 +129,7 @@ class _Lanes:
         # A finished copy's record can be stuck behind a kernel that hangs, so copies are left out.
         running = rows_of(trace, ops_of(trace, Kind.KERNEL, Kind.REPLAY), Status.UNFINISHED)
         running = running[np.argsort(events.call_start_ns[launcher_of(trace, running)], kind="stable")]
-        self._running = {
-            device: running[part] for device, part in split(trace.ops["device"][events.op[running]]).items()
-        }
+        self._running = rows_by(trace, trace.ops["device"], running)
         self._call_of_work = np.full(len(exchanges), NONE)
         self._call_of_work[self._calls.exchange] = self._calls.row
 

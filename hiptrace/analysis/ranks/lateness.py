@@ -19,6 +19,7 @@ from hiptrace.analysis.core.columns import (
     communication_ops,
     distinct,
     events_of,
+    places_in_runs,
     sum_by,
 )
 from hiptrace.analysis.core.intervals import Union, union
@@ -153,7 +154,7 @@ class _Timeline:
         first = np.searchsorted(spans.reach_ns, times.start_ns, "right")
         counts = np.maximum(np.searchsorted(spans.start_ns, times.end_ns) - first, 0)
         window = np.repeat(np.arange(len(times)), counts)
-        place = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(len(window))
+        place = places_in_runs(first, counts)
         from_ns = np.maximum(spans.start_ns[place], times.start_ns[window])
         length_ns = np.maximum(np.minimum(spans.end_ns[place], times.end_ns[window]) - from_ns, 0)
         sort, row = spans.sort[place], spans.row[place]

@@ -18,8 +18,8 @@ from hiptrace.analysis.core.columns import (
     launcher_of,
     ops_of,
     pick,
+    rows_by,
     rows_of,
-    split,
 )
 from hiptrace.analysis.core.naming import name_of
 from hiptrace.analysis.core.stacks import stack_of
@@ -70,12 +70,10 @@ class ProcessLaunches:
 
     @classmethod
     def each_of(cls, trace: Trace) -> Iterator[ProcessLaunches]:
-        def by_process(rows: Ints) -> dict[int, Ints]:
-            parts = split(gather(trace.ops["process"], gather(trace.events.op, rows)))
-            return {process: rows[part] for process, part in parts.items()}
-
-        waits = by_process(rows_of(trace, ops_of(trace, Kind.WAIT)))
-        for process, rows in by_process(rows_of(trace, ops_of(trace, *GPU_KINDS))).items():
+        process_of_op = trace.ops["process"]
+        waits = rows_by(trace, process_of_op, rows_of(trace, ops_of(trace, Kind.WAIT)))
+        work = rows_by(trace, process_of_op, rows_of(trace, ops_of(trace, *GPU_KINDS)))
+        for process, rows in work.items():
             yield cls(trace, process, rows, waits.get(process, rows[:0]))
 
     @cached_property

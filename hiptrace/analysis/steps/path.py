@@ -14,6 +14,7 @@ from hiptrace.analysis.core.columns import (
     gather,
     host_call_ops,
     host_function_ops,
+    places_in_runs,
     rows_of,
     split,
 )
@@ -117,9 +118,7 @@ def _walk(graph: Dependencies, node: int, from_ns: int, last_comers: dict[int, i
             runs += first, node + 1
             node = before[first]
     firsts, ends = np.array(runs, np.int64).reshape(-1, 2).T
-    counts = ends - firsts
-    path: Ints = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
-    return path
+    return places_in_runs(firsts, ends - firsts)
 
 
 def _begun_ns(graph: Dependencies, nodes: Ints) -> Ints:

@@ -19,6 +19,7 @@ from hiptrace.analysis.core.columns import (
     ops_of,
     order_by,
     pick,
+    rows_by,
     rows_of,
     split,
     sum_by,
@@ -176,8 +177,7 @@ class StepFinder:
         for pattern in STEP_RANGES if self._pattern is None else [self._pattern]:
             rows = rows_of(trace, Selection(under=pattern).range_ops(trace), Status.DONE)
             rows = rows[np.lexsort((-events.call_end_ns[rows], events.call_start_ns[rows]))]
-            for process, part in split(trace.ops["process"][events.op[rows]]).items():
-                own = rows[part]
+            for process, own in rows_by(trace, trace.ops["process"], rows).items():
                 ended_ns = np.maximum.accumulate(events.call_end_ns[own])
                 found.setdefault(process, own[np.append(True, events.call_end_ns[own[1:]] > ended_ns[:-1])])
         return found
